@@ -1,0 +1,62 @@
+AC_PREREQ([2.69])
+AC_INIT([ptd], [0.1.0])
+AC_CONFIG_SRCDIR([libptbuf/ptbuf.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar dist-xz no-dist-gzip -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_USE_SYSTEM_EXTENSIONS
+AC_PROG_CC
+AC_PROG_LN_S
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+AS_CASE([$host], [x86_64-*linux*], [], [AC_MSG_ERROR([ptd runs on x86-64 Linux only])])
+
+dnl Each of these takes the Debian package to name when the thing is missing as its last argument.
+AC_DEFUN([PTD_MISSING], [AC_MSG_ERROR([$1 was not found: install $2])])
+AC_DEFUN([PTD_MODULE], [PKG_CHECK_MODULES([$1], [$2], [], [PTD_MISSING([$2], [$3])])])
+AC_DEFUN([PTD_LIBRARY], [AC_CHECK_LIB([$2], [$3], [AC_SUBST([$1_LIBS], [-l$2])], [PTD_MISSING([lib$2], [$4])])])
+AC_DEFUN([PTD_PROGRAM], [AC_PATH_PROGS([$1], [$2], [], [$PATH:/usr/sbin])
+	AS_IF([test -z "$$1"], [PTD_MISSING([$2], [$3])])])
+
+AC_ARG_ENABLE([recorder],
+	[AS_HELP_STRING([--disable-recorder], [build ptdecode and libptbuf only: no Valgrind, BPF or systemd needed])],
+	[], [enable_recorder=yes])
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
+
+PTD_MODULE([ELF], [libelf], [libelf-dev])
+PTD_MODULE([DW], [libdw], [libdw-dev])
+PTD_MODULE([ZSTD], [libzstd], [libzstd-dev])
+PTD_MODULE([JSON], [json-c], [libjson-c-dev])
+PTD_LIBRARY([IPT], [ipt], [pt_insn_next], [libipt-dev])
+PTD_LIBRARY([ZYDIS], [Zydis], [ZydisDecoderDecodeInstruction], [libzydis-dev])
+PTD_LIBRARY([IBERTY], [iberty], [cplus_demangle], [libiberty-dev])
+AC_CHECK_HEADER([uthash.h], [], [PTD_MISSING([uthash.h], [uthash-dev])])
+PTD_PROGRAM([SCDOC], [scdoc], [scdoc])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs libcmocka-dev])])
+
+AS_IF([test "$enable_recorder" = yes], [
+	PTD_MODULE([SYSTEMD], [libsystemd], [libsystemd-dev])
+	PTD_MODULE([INIH], [inih], [libinih-dev])
+	PTD_MODULE([BPF], [libbpf], [libbpf-dev])
+	PTD_MODULE([VALGRIND], [valgrind], [valgrind])
+	PKG_CHECK_VAR([VALGRIND_LOAD_ADDRESS], [valgrind], [valt_load_address])
+	PKG_CHECK_VAR([VALGRIND_PREFIX], [valgrind], [prefix])
+	PTD_PROGRAM([CLANG], [clang], [clang])
+])
+AM_CONDITIONAL([RECORDER], [test "$enable_recorder" = yes])
+
+WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings -Wpointer-arith"
+WARNING_CFLAGS="$WARNING_CFLAGS -Wstrict-prototypes -Wmissing-prototypes -Wimplicit-fallthrough"
+AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
+AS_IF([test "$enable_sanitizers" = yes],
+	[SANITIZER_CFLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([WARNING_CFLAGS])
+AC_SUBST([SANITIZER_CFLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef PTBUF_H
+#define PTBUF_H
+
+/* A function that fails returns a negative errno and, when given one of these, fills it with one line for the user. */
+struct ptbuf_error {
+	char message[512];
+};
+
+#endif
