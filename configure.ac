@@ -11,6 +11,8 @@ AC_USE_SYSTEM_EXTENSIONS
 AC_PROG_CC
 AC_PROG_LN_S
 AM_PROG_AR
+AR_FLAGS=cr
+AC_SUBST([ARFLAGS], [cr])
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 AS_CASE([$host], [x86_64-*linux*], [], [AC_MSG_ERROR([ptd runs on x86-64 Linux only])])

@@ -60,7 +60,7 @@ char *text_printable(const char *bytes, size_t length)
 	return text;
 }
 
-void print_message(const char *format, ...)
+void tell_user(const char *format, ...)
 {
 	char message[4096];
 	va_list arguments;

@@ -13,4 +13,4 @@
 char *text_printable(const char *bytes, size_t length);
 
 /* Prints "PROGRAM: message" on stderr as one printable line. For programs, not libraries. */
-void print_message(const char *format, ...) PRINTF_LIKE(1, 2);
+void tell_user(const char *format, ...) PRINTF_LIKE(1, 2);

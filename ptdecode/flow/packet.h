@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: MIT */
+/* Intel PT packets, one at a time, including those that libipt does not know. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+	PSB_SIZE = 16
+};
+
+/* The comments say what `value` and `extra` hold. */
+enum packet_type {
+	PACKET_PAD, /* a run of them is one packet */
+	PACKET_TNT, /* the bits, oldest highest; how many */
+	PACKET_TIP, /* for these four, the full address; the IPBytes field, which is 0 when there is no address */
+	PACKET_TIP_PGE,
+	PACKET_TIP_PGD,
+	PACKET_FUP,
+	PACKET_PSB,
+	PACKET_PSBEND,
+	PACKET_OVF,
+	PACKET_MODE_EXEC, /* address bits; the interrupt flag */
+	PACKET_MODE_TSX,  /* in a transaction; aborted */
+	PACKET_PIP,       /* CR3; in a guest */
+	PACKET_VMCS,      /* its address */
+	PACKET_STOP,
+	PACKET_TSC, /* 56 bits */
+	PACKET_TMA, /* CTC; fast counter */
+	PACKET_MTC, /* 8 bits of CTC */
+	PACKET_CYC, /* cycles */
+	PACKET_CBR, /* core-to-bus ratio */
+	PACKET_PTW, /* the payload; its size */
+	PACKET_MNT, /* for these and the rest, the payload as it stands */
+	PACKET_EXSTOP,
+	PACKET_MWAIT,
+	PACKET_PWRE,
+	PACKET_PWRX,
+	PACKET_CFE,  /* vector; type */
+	PACKET_EVD,  /* payload; type */
+	PACKET_TRIG, /* trigger vector; instruction count */
+	PACKET_BBP,  /* block type; item size */
+	PACKET_BIP,  /* the item; its id */
+	PACKET_BEP,
+	PACKET_TYPES
+};
+
+struct packet {
+	enum packet_type type;
+	uint32_t size;
+	uint64_t value;
+	uint32_t extra;
+	bool binds_fup; /* its IP bit is set: the next FUP belongs to it */
+};
+
+/* Start one as { .next = bytes, .end = bytes + size }, at a PSB. */
+struct packet_reader {
+	const uint8_t *next;
+	const uint8_t *end;
+	uint64_t last_ip;
+	uint8_t block_item_size; /* inside a PEBS block, where some TNT bytes are items instead; else 0 */
+};
+
+enum packet_status {
+	PACKET_OK,
+	PACKET_END,     /* no whole packet is left */
+	PACKET_INVALID, /* reader->next stays on it */
+};
+
+enum packet_status packet_read(struct packet_reader *reader, struct packet *ret);
+
+/* "tnt", "tip.pge", "mode.exec", ... */
+const char *packet_type_name(enum packet_type type);
+
+/* The first PSB in [begin, end), or NULL. */
+const uint8_t *packet_find_psb(const uint8_t *begin, const uint8_t *end);

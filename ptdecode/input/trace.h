@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One input, whatever its layout: ours, perf's (file or pipe) or raw PT bytes.
+ *
+ * A trace is a set of streams, one for each ring, and the sideband that says who ran when. Times are nanoseconds on
+ * perf's clock, and 0 where there is none. Only trace_read_more() changes a trace; between two calls of it, any number
+ * of threads may read one. Pointers to trace bytes, streams and threads stay valid until trace_close().
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/cleanup.h"
+#include "base/vec.h"
+#include "libptbuf/ptbuf.h"
+
+enum {
+	TRACE_MAX_ADDRESS_RANGES = 4
+};
+
+/* How the CPU was set up: what it takes to give packets their meaning. Zero stands for unknown. */
+struct trace_pt_setup {
+	uint16_t cpu_family;
+	uint8_t cpu_model;
+	uint8_t cpu_stepping;
+
+	bool has_time; /* TSC packets are present and comparable with the sideband's times */
+	uint16_t time_shift;
+	uint32_t time_mult;
+	uint64_t time_zero; /* ns = time_zero + (tsc * time_mult >> time_shift) */
+
+	uint32_t tsc_ctc_numerator;   /* CPUID 0x15 EBX */
+	uint32_t tsc_ctc_denominator; /* CPUID 0x15 EAX */
+	uint8_t mtc_period;
+	uint8_t max_nonturbo_ratio;
+	bool has_mtc;
+	bool has_cyc;
+	bool traces_kernel;
+
+	struct trace_address_range {
+		uint8_t kind; /* as in IA32_RTIT_CTL: 0 unused, 1 filter, 2 stop */
+		uint64_t first;
+		uint64_t last;
+	} address_ranges[TRACE_MAX_ADDRESS_RANGES];
+};
+
+/* Why a chunk does not continue the one before it. */
+enum trace_break {
+	TRACE_CONTINUES,
+	TRACE_BREAK_OVERWRITTEN, /* a snapshot starts here: older trace is gone by design, which is no loss */
+	TRACE_BREAK_RING_FULL,
+	TRACE_BREAK_TRACING_OFF, /* for a flush, a snapshot or a pause */
+	TRACE_BREAK_PARTIAL,     /* the CPU could not trace for a while, as under VMX */
+	TRACE_BREAK_SLOW_READER, /* a live stream's reader fell behind */
+	TRACE_BREAK_DAMAGE,      /* a checksum failed or a record made no sense */
+	TRACE_BREAK_TRUNCATED,   /* the file ends early */
+};
+
+/*
+ * PT bytes as they lie in the input. A packet may straddle two chunks, so the padding that perf adds to a record is
+ * not part of one. Overlap between snapshots is already removed. A loss with no trace after it is an empty chunk.
+ */
+struct trace_chunk {
+	const uint8_t *bytes;
+	size_t size;
+	uint64_t reference_tsc; /* a full TSC near the chunk, to complete the 56 bits in TSC packets; or 0 */
+	enum trace_break before;
+	uint64_t lost_bytes; /* at the break; 0 when unknown */
+	uint64_t lost_ns;    /* likewise */
+};
+
+struct trace_stream {
+	int32_t cpu; /* -1 for a thread's ring, and for raw bytes */
+	int32_t tid; /* -1 for a CPU's ring, and for raw bytes */
+	VEC(struct trace_chunk) chunks;
+};
+
+/* One life of one thread: it goes on across exec, and a reused tid is a new one. */
+struct trace_thread {
+	uint32_t index;   /* dense from 0, for tables beside the trace */
+	int32_t pid;      /* -1 when unknown */
+	int32_t tid;      /* likewise */
+	const char *comm; /* its last name, printable, never NULL */
+};
+
+struct trace;
+
+/* Opens `path`, or standard input for "-". A regular file is read whole; a pipe, as far as its first batch. */
+int trace_open(const char *path, struct trace **ret, struct ptbuf_error *error);
+void trace_close(struct trace *trace);
+DEFINE_CLEANUP(struct trace *, trace_close)
+
+/* Waits for a live stream's next batch, which appends chunks and sideband. 1 when there was one, 0 at the end. */
+int trace_read_more(struct trace *trace, struct ptbuf_error *error);
+
+/* Whether everything has been read, so that trace_read_more() would add nothing. */
+bool trace_is_complete(const struct trace *trace);
+
+/* Writable, so that the command line can override it before decoding starts. */
+struct trace_pt_setup *trace_pt_setup(struct trace *trace);
+
+size_t trace_stream_count(const struct trace *trace);
+const struct trace_stream *trace_stream(const struct trace *trace, size_t index);
+
+size_t trace_thread_count(const struct trace *trace);
+const struct trace_thread *trace_thread(const struct trace *trace, size_t index);
+
+/*
+ * The thread that was writing to `stream` at `time`; never NULL, since an unknown thread has an entry too. Between a
+ * switch-out and the next switch-in it is whichever of the two is nearer in time, as packet times are estimates.
+ * `ret_until` gets the first later time at which the answer may differ, or UINT64_MAX.
+ */
+const struct trace_thread *trace_thread_at(const struct trace *trace, const struct trace_stream *stream, uint64_t time,
+					   uint64_t *ret_until);
