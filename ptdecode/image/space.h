@@ -41,6 +41,9 @@ const struct space *spaces_at(const struct spaces *spaces, const struct trace_th
 /* Counts the thread's execs: two spaces with the same number belong to the same run of one program. */
 uint32_t space_exec_count(const struct space *space);
 
+/* The program that the process is running, or NULL. For raw bytes, the first --elf. */
+struct image *space_program(const struct space *space);
+
 /* NULL where nothing is known to be mapped. */
 const struct mapping *space_find(const struct space *space, uint64_t address);
 
@@ -53,6 +56,9 @@ size_t mapping_code(const struct mapping *mapping, uint64_t address, const uint8
 
 /* Printable. */
 const char *image_path(const struct image *image);
+
+/* In hexadecimal; "" when there is none. */
+const char *image_build_id(const struct image *image);
 
 /* Why mapping_code() finds nothing: a printable line with the file, its build id and the flag that supplies it. */
 const char *image_missing_reason(const struct image *image);
@@ -80,3 +86,6 @@ const struct function *mapping_function(const struct mapping *mapping, uint64_t 
 
 /* Demangled and printable; "file+0xOFFSET" for one with no symbol. From one thread only. */
 const char *function_name(const struct function *function);
+
+/* As the symbol table has it, mangled and perhaps not printable, less any @version; NULL when there is none. */
+const char *function_symbol(const struct function *function);

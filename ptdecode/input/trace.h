@@ -88,6 +88,10 @@ struct trace;
 
 /* Opens `path`, or standard input for "-". A regular file is read whole; a pipe, as far as its first batch. */
 int trace_open(const char *path, struct trace **ret, struct ptbuf_error *error);
+
+/* Opens --pt's FILE[:FROM[-TO]] as raw PT bytes. */
+int trace_open_raw(const char *argument, struct trace **ret, struct ptbuf_error *error);
+
 void trace_close(struct trace *trace);
 DEFINE_CLEANUP(struct trace *, trace_close)
 

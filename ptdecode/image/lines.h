@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Source lines, from DWARF, which is read one compilation unit at a time on first use. Addresses are the image's own
+ * (see mapping.bias). From one thread only. Text is printable and lives as long as the image_store; equal paths are
+ * the same pointer.
+ */
+#pragma once
+
+#include "ptdecode/image/space.h"
+
+enum {
+	SOURCE_MAX_FRAMES = 32
+};
+
+struct source_frame {
+	const char *function; /* demangled; NULL for the last frame, which is the mapping_function() */
+	const char *path;     /* absolute when the compiler said where it ran */
+	uint32_t line;
+};
+
+/* The innermost line alone, which is cheaper than the frames. False when there is none. `function` is left NULL. */
+bool image_source_line(struct image *image, uint64_t address, struct source_frame *ret);
+
+/*
+ * The place of `address`, then the call of each inlined function around it, innermost first. Returns how many there
+ * are, 0 with no line information. When there are too many, the outermost are kept.
+ */
+size_t image_source_frames(struct image *image, uint64_t address, struct source_frame ret[SOURCE_MAX_FRAMES]);
+
+/* A stretch of code that belongs to one line. */
+struct source_row {
+	uint64_t start;
+	uint64_t end; /* exclusive; equal to `start` for a statement that shares its code with the next row */
+	const char *path;
+	uint32_t line;
+	bool is_statement;
+};
+
+/* One copy of a function's code: the function itself, a clone of it, or a place where it was inlined. */
+struct source_function {
+	const char *symbol; /* mangled, as gcov names it */
+	const char *path;
+	uint32_t line;
+	uint64_t entry;
+	bool inlined;
+};
+
+/* Either may be NULL. A callback that returns a negative errno ends the walk, which then returns it. */
+struct source_walk {
+	void *context;
+	int (*row)(void *context, const struct source_row *row);
+	int (*function)(void *context, const struct source_function *function);
+};
+
+/* Visits everything in the image's debug information that has code. */
+int image_walk_source(struct image *image, const struct source_walk *walk);
+
+/* As mapping_code() and mapping_function(), by the image's own address. */
+size_t image_code(struct image *image, uint64_t address, const uint8_t **ret_bytes);
+const struct function *image_function(struct image *image, uint64_t address);

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* What a trace says about its recording. All text is printable, and NULL where the trace does not say. */
+#pragma once
+
+#include "ptdecode/input/trace.h"
+
+enum trace_origin {
+	TRACE_FROM_RAW_BYTES,
+	TRACE_FROM_PERF,
+	TRACE_FROM_PTD,
+};
+
+/* How a process ended. */
+struct trace_end {
+	int32_t pid;
+	int32_t tid; /* the thread that took the signal, else the pid */
+	uint64_t time;
+	int exit_code; /* when `signal` is 0 */
+	int signal;
+	bool crashed; /* the signal dumps core, or is SIGKILL */
+	bool has_fault_address;
+	uint64_t fault_address;
+	uint64_t ip; /* where the signal arrived, or 0 */
+};
+
+/* A program that ran without being recorded. */
+struct trace_untraced {
+	int32_t pid;
+	const char *path;
+	const char *reason;
+};
+
+struct trace_facts {
+	enum trace_origin origin;
+	const char *path;    /* never NULL: the trace's own, or "standard input" */
+	const char *source;  /* "hw", "soft" or "sample" */
+	const char *mode;    /* "full" or "snapshot" */
+	const char *session; /* its name */
+	const char *command; /* the words, with spaces between */
+	const char *trigger; /* what caused a snapshot, as typed: "crash", "slow:f:10ms" */
+	const char *host;
+	int32_t first_pid; /* of the command or the target; 0 when unknown */
+	bool slowed;       /* times are those of a run that recording slowed down */
+
+	VEC(struct trace_end) ends; /* in the order in which they happened */
+	VEC(struct trace_untraced) untraced;
+	VEC(const char *) warnings; /* lines for the user: damage, lost sideband, a file cut short */
+	bool damaged;               /* part of the file is missing or wrong, whether or not that shows as a gap */
+};
+
+/* Grows with trace_read_more(). */
+const struct trace_facts *trace_facts(const struct trace *trace);
