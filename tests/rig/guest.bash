@@ -1,0 +1,81 @@
+# How a test reaches the machine that has intel_pt: the guest, or this one when PTD_RIG_GUEST is unset.
+
+# Prints a script that runs "$@" with the caller's folder, functions and exported variables.
+job_script() {
+	local names
+	mapfile -t names < <(compgen -A function | grep -vE '^(_*bats|_*assert|refute|test_|(run|load|skip|fail)$)')
+	declare -f "${names[@]}"
+	mapfile -t names < <(compgen -e | grep -vE '^(SHELLOPTS|BASHOPTS|TMPDIR|HOME|SHLVL|_)$')
+	declare -p "${names[@]}"
+	printf 'export HOME=%q\ncd %q || exit\nset -e\n' "$PTD_RIG_WORK/home" "$PWD"
+	printf '%q ' "$@"
+}
+
+wait_for_job() {
+	local job=$1 deadline=$((SECONDS + ${GUEST_SECONDS:-120})) status finished
+	until read -r -t 1 status finished <>"$PTD_RIG_GUEST/line.out" && [[ $finished == "$job" ]]; do
+		if ((SECONDS > deadline)) || ! kill -0 "$PTD_RIG_QEMU" 2>/dev/null; then
+			echo "the guest did not finish in time, or stopped:" >>"$job/stderr"
+			tail -n 30 "$PTD_RIG_GUEST/console" >>"$job/stderr"
+			return 124
+		fi
+	done
+	return "$status"
+}
+
+# guest COMMAND [ARGUMENT...]: runs a program, or a shell function under `set -e`, and passes on its output and status.
+# It has GUEST_SECONDS to finish. One runs at a time, but what it puts in the background stays running.
+guest() {
+	local job status=0
+	job=$(mktemp -d "$PTD_RIG_WORK/job.XXXXXX")
+	job_script "$@" >"$job/script"
+	touch "$job"/{stdout,stderr}
+	if [[ ${PTD_RIG_GUEST:-} ]]; then
+		echo "$job" 1<>"$PTD_RIG_GUEST/line.in"
+		wait_for_job "$job" || status=$?
+	else
+		timeout "${GUEST_SECONDS:-120}" bash "$job/script" </dev/null >>"$job/stdout" 2>>"$job/stderr" 3>&- || status=$?
+	fi
+	cat "$job/stdout"
+	cat "$job/stderr" >&2
+	return $status
+}
+
+# wait_until COMMAND...: for use inside a guest function, whose time limit bounds it.
+wait_until() {
+	until "$@"; do
+		sleep 0.1
+	done
+}
+
+declare -gA PERSONALITIES=(
+	[skylake]=''
+	[single-entry]='single_entry=1'
+	[broadwell]='broadwell=1'
+	[no-ranges]='ranges=0'
+	[four-ranges]='ranges=4'
+	[lost-interrupts]='lose_interrupts=1'
+	[skid]='skid=128'
+	[overflow]='overflow_every=5000'
+	[feed]='feed_only=1'
+)
+
+reload_model() {
+	# The kernel lets go of a closed event a little later.
+	wait_until grep -qx 0 /sys/module/pt_model/refcnt
+	/busybox rmmod pt_model
+	/busybox insmod /pt_model.ko "$@"
+}
+
+# set_personality NAME...: makes the guest's CPU what the names together describe. No PT event may be open.
+set_personality() {
+	local name parameters=() state=$PTD_RIG_GUEST/personality current=skylake
+	[[ -e $state ]] && current=$(<"$state")
+	[[ $current == "$*" ]] && return
+	for name; do
+		[[ -v PERSONALITIES[$name] ]] || { echo "no personality '$name' among: ${!PERSONALITIES[*]}" >&2 && return 2; }
+		parameters+=(${PERSONALITIES[$name]:+"${PERSONALITIES[$name]}"})
+	done
+	GUEST_SECONDS=30 guest reload_model "${parameters[@]}" || return
+	echo "$*" >"$state"
+}

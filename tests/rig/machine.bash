@@ -1,0 +1,93 @@
+# Boots and stops a guest. It sees the host's /usr, the install and this tree read-only, and PTD_RIG_WORK for writing,
+# each at the path that it has on the host.
+
+GUEST_CPUS=4
+BOOT_SECONDS=180
+
+write_etc() {
+	local etc=$1/etc
+	mkdir "$etc"
+	cp -a /etc/alternatives /etc/ld.so.cache "$etc"
+	cp -L /etc/os-release "$etc"
+	printf '%s\n' root:x:0:0::/root:/bin/bash nobody:x:65534:65534::/:/bin/false \
+		user1:x:1001:1001::/tmp:/bin/bash user2:x:1002:1002::/tmp:/bin/bash >"$etc/passwd"
+	printf '%s\n' root:x:0: nogroup:x:65534: user1:x:1001: user2:x:1002: >"$etc/group"
+	chmod -R a+rX "$etc"
+}
+
+# /usr is the host's, so everything that it would start at boot is masked, except the journal.
+write_systemd_etc() {
+	local systemd=$1/etc/systemd path
+	mkdir -p "$systemd"/{system,system-generators}
+	echo 0123456789abcdef0123456789abcdef >"$1/etc/machine-id"
+	for path in /usr/lib/systemd/system/{sysinit,sockets,local-fs}.target.wants/*; do
+		[[ $path == */systemd-journald* ]] || ln -sf /dev/null "$systemd/system/${path##*/}"
+	done
+	for path in /usr/lib/systemd/system-generators/*; do
+		ln -s /dev/null "$systemd/system-generators/${path##*/}"
+	done
+	cp "$RIG/guest/rig.service" "$systemd/system"
+}
+
+# share TAG PATH ro|rw: adds to `qemu_shares`, and prints the line by which the guest mounts it.
+share() {
+	local option=local,mount_tag=$1,path=${2//,/,,},security_model=none,multidevs=remap
+	if [[ $3 == ro ]]; then
+		qemu_shares+=(-virtfs "$option,readonly=on")
+		echo "$1 ro,cache=loose $2"
+	else
+		qemu_shares+=(-virtfs "$option")
+		echo "$1 cache=mmap $2"
+	fi
+}
+
+# The guest counts the host's TSC, and could not measure its rate while the host is busy.
+tsc_khz() {
+	awk '/^cpu MHz/ { printf "%d", $4 * 1000; exit }' /proc/cpuinfo
+}
+
+# start_guest KERNEL plain|systemd: sets PTD_RIG_GUEST, the folder through which the guest is reached.
+# shellcheck disable=SC2154 # prepare_kernel sets vmlinux and initramfs
+start_guest() {
+	local qemu_shares=() reply=
+	prepare_kernel "$1"
+	export PTD_RIG_GUEST=$PTD_RIG_WORK/$1-$2
+	local folder=$PTD_RIG_GUEST
+	mkdir "$folder"
+	cp "$RIG"/guest/{start,agent} "$folder"
+	write_etc "$folder"
+	[[ $2 == plain ]] || write_systemd_etc "$folder"
+	mkfifo "$folder"/line.{in,out}
+	share work "$folder" rw >/dev/null
+	{
+		share usr /usr ro
+		share source "${RIG%/tests/rig}" ro
+		[[ -z ${PTD_BUILD:-} ]] || share build "$PTD_BUILD" ro
+		[[ -z $PTD_PREFIX ]] || share prefix "$PTD_PREFIX" ro
+		share tests "$PTD_RIG_WORK" rw
+	} >"$folder/shares"
+
+	# perf records no trace unless the CPU's vendor is Intel.
+	qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp $GUEST_CPUS -m 1536 -nodefaults -nic none \
+		-display none -no-reboot -serial "file:$folder/console" -serial "pipe:$folder/line" "${qemu_shares[@]}" \
+		-kernel "$vmlinux" -initrd "$initramfs" -append "console=ttyS0 loglevel=5 panic=-1 oops=panic nokaslr \
+			tsc=reliable tsc_early_khz=$(tsc_khz) no_timer_check mitigations=off cryptomgr.notests nowatchdog \
+			rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 init_on_alloc=0" \
+		</dev/null >"$folder/qemu.log" 2>&1 &
+	export PTD_RIG_QEMU=$!
+
+	local deadline=$((SECONDS + BOOT_SECONDS))
+	until read -r -t 1 reply <>"$folder/line.out" && [[ $reply == *ready ]]; do
+		if ((SECONDS > deadline)) || ! kill -0 "$PTD_RIG_QEMU" 2>/dev/null; then
+			tail -n 30 "$folder/qemu.log" "$folder/console" | sed 's/^/# /'
+			return 1
+		fi
+	done
+}
+
+stop_guest() {
+	[[ ${PTD_RIG_QEMU:-} ]] || return 0
+	kill "$PTD_RIG_QEMU" 2>/dev/null || true
+	wait "$PTD_RIG_QEMU" || true
+	unset PTD_RIG_QEMU PTD_RIG_GUEST
+}
