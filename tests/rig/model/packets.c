@@ -44,9 +44,9 @@ enum ip_form {
 #define TNT_FULL BIT(6)
 #define PSB_REPEATS 8
 #define SHORTEST_PSB_PERIOD 2048
-#define MTC_LONGEST_SKIP 128    /* periods */
-#define MTC_USUAL_SPACING 32000 /* TSC ticks */
-#define OVERFLOW_LENGTH 100     /* instructions */
+#define MTC_LONGEST_SKIP 128     /* periods */
+#define MTC_USUAL_SPACING 256000 /* TSC ticks */
+#define OVERFLOW_LENGTH 100      /* instructions */
 
 static void put(struct unit *unit, u64 little_endian, size_t size)
 {

@@ -32,16 +32,14 @@ void units_init(void)
 {
 	int cpu;
 
-	for_each_possible_cpu(cpu)
-		init_irq_work(&per_cpu(units, cpu).interrupt, deliver_interrupt);
+	for_each_possible_cpu(cpu) init_irq_work(&per_cpu(units, cpu).interrupt, deliver_interrupt);
 }
 
 void units_exit(void)
 {
 	int cpu;
 
-	for_each_possible_cpu(cpu)
-		irq_work_sync(&per_cpu(units, cpu).interrupt);
+	for_each_possible_cpu(cpu) irq_work_sync(&per_cpu(units, cpu).interrupt);
 }
 
 static void raise_interrupt(struct unit *unit)
