@@ -6,6 +6,13 @@ source "${BASH_SOURCE[0]%/*}/guest.bash"
 
 [[ ${PTD_RIG_WORK:-} ]] || { echo "run these tests through tests/rig/run" >&2 && return 1; }
 
+# So that the guest's ordinary users, user1 and user2, can run what `program` builds.
+chmod a+rx "$BATS_RUN_TMPDIR"
+
+setup() {
+	cd "$BATS_TEST_TMPDIR" || return
+}
+
 # For a test that needs the model, or that changes the machine.
 need_guest() {
 	[[ ${PTD_RIG_GUEST:-} ]] || skip "needs the rig's guest"
