@@ -7,7 +7,37 @@
 #include <stdint.h>
 
 enum {
-	PSB_SIZE = 16
+	PSB_SIZE = 16,
+	MAX_ADDRESS_PACKET_SIZE = 9,
+};
+
+extern const uint8_t psb_pattern[PSB_SIZE];
+
+/* First bytes. Any other even byte is a short TNT. */
+enum {
+	OPCODE_PAD = 0x00,
+	OPCODE_EXTENDED = 0x02,
+	OPCODE_CYC = 0x03, /* the low two bits */
+	OPCODE_TSC = 0x19,
+	OPCODE_MTC = 0x59,
+	OPCODE_MODE = 0x99,
+	OPCODE_TRIG = 0xd9,
+
+	OPCODE_IP_MASK = 0x1f, /* for the next four, which have an enum ip_form above */
+	OPCODE_TIP_PGD = 0x01,
+	OPCODE_TIP = 0x0d,
+	OPCODE_TIP_PGE = 0x11,
+	OPCODE_FUP = 0x1d,
+	IP_FORM_SHIFT = 5,
+};
+
+enum ip_form {
+	IP_SUPPRESSED = 0,
+	IP_UPDATE_16 = 1,
+	IP_UPDATE_32 = 2,
+	IP_SIGN_EXTEND_48 = 3,
+	IP_UPDATE_48 = 4,
+	IP_FULL = 6,
 };
 
 /* The comments say what `value` and `extra` hold. */
@@ -72,6 +102,9 @@ enum packet_status packet_read(struct packet_reader *reader, struct packet *ret)
 
 /* "tnt", "tip.pge", "mode.exec", ... */
 const char *packet_type_name(enum packet_type type);
+
+/* Writes a TIP, TIP.PGE, TIP.PGD or FUP that does not depend on the last address, and returns its size. */
+size_t packet_write_address(uint8_t *out, uint8_t opcode, uint64_t address);
 
 /* The first PSB in [begin, end), or NULL. */
 const uint8_t *packet_find_psb(const uint8_t *begin, const uint8_t *end);

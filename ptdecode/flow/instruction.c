@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Disassembly is a large part of a cold decode, so the legacy opcodes that make up nearly all 64-bit code are sized
+ * from two small tables. Zydis takes the rest.
+ */
+#include "ptdecode/flow/instruction.h"
+
+#include <Zydis/Zydis.h>
+#include <string.h>
+
+#include "ptdecode/flow/block.h"
+
+/*
+ * What follows an opcode:
+ *   .  nothing        m  ModRM               b  imm8      w  imm16      z  imm16 or imm32
+ *   B  ModRM, imm8    Z  ModRM, imm16/32     d  rel32     v  imm16, 32 or 64
+ *   t  ModRM, and imm8 if it is TEST         T  ModRM, and imm16/32 if it is TEST
+ *   p  it is a prefix                        ?  ask Zydis
+ */
+static const char one_byte_forms[256] = "mmmmbz??mmmmbz??"  /* 00 */
+					"mmmmbz??mmmmbz??"  /* 10 */
+					"mmmmbzp?mmmmbzp?"  /* 20 */
+					"mmmmbzp?mmmmbzp?"  /* 30 */
+					"pppppppppppppppp"  /* 40 */
+					"................"  /* 50 */
+					"???mppppzZbB...."  /* 60 */
+					"bbbbbbbbbbbbbbbb"  /* 70 */
+					"BZ?Bmmmmmmmmmmm?"  /* 80 */
+					"..........?....."  /* 90 */
+					"????....bz......"  /* a0 */
+					"bbbbbbbbvvvvvvvv"  /* b0 */
+					"BBw.??BZ?.w..b?."  /* c0 */
+					"mmmm???.mmmmmmmm"  /* d0 */
+					"bbbbbbbbdd?b...."  /* e0 */
+					"p.pp..tT......mm"; /* f0 */
+
+static const char two_byte_forms[256] = "?????.?????.?m??"  /* 0f 00 */
+					"mmmmmmmmmmmmmmmm"  /* 0f 10 */
+					"????????mmmmmmmm"  /* 0f 20 */
+					"?.??????????????"  /* 0f 30 */
+					"mmmmmmmmmmmmmmmm"  /* 0f 40 */
+					"mmmmmmmmmmmmmmmm"  /* 0f 50 */
+					"mmmmmmmmmmmmmmmm"  /* 0f 60 */
+					"BBBBmmm.????mmmm"  /* 0f 70 */
+					"dddddddddddddddd"  /* 0f 80 */
+					"mmmmmmmmmmmmmmmm"  /* 0f 90 */
+					"...mBm?????mBmmm"  /* 0f a0 */
+					"mmmmmmmmm?Bmmmmm"  /* 0f b0 */
+					"mmBmBBB?........"  /* 0f c0 */
+					"mmmmmmmmmmmmmmmm"  /* 0f d0 */
+					"mmmmmmmmmmmmmmmm"  /* 0f e0 */
+					"mmmmmmmmmmmmmmm?"; /* 0f f0 */
+
+enum {
+	ESCAPE = 0x0f,
+	OPERAND_SIZE_PREFIX = 0x66,
+	REX_W = 0x48,
+	NOT_FOR_FAST_ENGINE = 0xff,
+	/* How far past an instruction's start the table path may look before it knows the size. */
+	TABLE_READ_AHEAD = 16,
+	TABLE_MAX_PREFIXES = 8,
+};
+
+static const uint8_t one_byte_branches[256] = {
+	[0x70 ... 0x7f] = FLOW_CONDITIONAL,
+	[0xe0 ... 0xe3] = FLOW_CONDITIONAL,
+	[0xe8] = FLOW_CALL,
+	[0xe9] = FLOW_JUMP,
+	[0xeb] = FLOW_JUMP,
+	[0xc2 ... 0xc3] = FLOW_RETURN,
+	[0x9a] = FLOW_FAR,
+	[0xca ... 0xcf] = FLOW_FAR,
+	[0xea] = FLOW_FAR,
+	[0xf1] = FLOW_FAR,
+};
+
+static inline uint8_t one_byte_branch(uint8_t opcode, uint8_t modrm)
+{
+	static const uint8_t group_5[8] = {
+		[2] = FLOW_INDIRECT_CALL, [3] = FLOW_FAR, [4] = FLOW_INDIRECT_JUMP, [5] = FLOW_FAR
+	};
+	return opcode == 0xff ? group_5[modrm >> 3 & 7] : one_byte_branches[opcode];
+}
+
+static inline uint8_t two_byte_branch(uint8_t opcode, uint8_t modrm)
+{
+	switch (opcode) {
+	case 0x80 ... 0x8f:
+		return FLOW_CONDITIONAL;
+	case 0x05: /* syscall, sysret, sysenter, sysexit */
+	case 0x07:
+	case 0x34:
+	case 0x35:
+		return FLOW_FAR;
+	case 0x01: /* vmcall, vmlaunch, vmresume, eretu and erets, uiret */
+		return (modrm >= 0xc1 && modrm <= 0xc3) || modrm == 0xca || modrm == 0xec ? NOT_FOR_FAST_ENGINE
+											  : FLOW_NO_BRANCH;
+	case 0x22: /* a write to a control register */
+		return NOT_FOR_FAST_ENGINE;
+	default:
+		return FLOW_NO_BRANCH;
+	}
+}
+
+/* With its SIB byte and displacement. */
+static inline unsigned modrm_size(const uint8_t *modrm)
+{
+	static const uint8_t displacement_sizes[4] = { 0, 1, 4, 0 };
+	unsigned mod = *modrm >> 6, has_sib = mod != 3 && (*modrm & 7) == 4;
+	unsigned base = modrm[has_sib] & 7;
+	return 1 + has_sib + displacement_sizes[mod] + (mod == 0 && base == 5 ? 4 : 0);
+}
+
+static inline bool decode_from_tables(const uint8_t *bytes, struct instruction *ret)
+{
+	const uint8_t *next = bytes;
+	bool operand_16 = false, operand_64 = false;
+	for (; one_byte_forms[*next] == 'p'; next++) {
+		if (next - bytes == TABLE_MAX_PREFIXES)
+			return false;
+		operand_16 |= *next == OPERAND_SIZE_PREFIX;
+		operand_64 = (*next & 0xf8) == REX_W;
+	}
+
+	bool escaped = *next == ESCAPE;
+	next += escaped;
+	uint8_t opcode = *next++;
+	char form = (escaped ? two_byte_forms : one_byte_forms)[opcode];
+
+	/* Sizes by form, looked up and not branched on: which form comes next is hard to predict. */
+	static const struct {
+		bool known, has_modrm, only_for_test;
+		uint8_t immediate[3]; /* for 32-, 16- and 64-bit operands */
+	} forms[128] = {
+		['.'] = { true, false, false, { 0, 0, 0 } }, ['m'] = { true, true, false, { 0, 0, 0 } },
+		['b'] = { true, false, false, { 1, 1, 1 } }, ['w'] = { true, false, false, { 2, 2, 2 } },
+		['z'] = { true, false, false, { 4, 2, 4 } }, ['B'] = { true, true, false, { 1, 1, 1 } },
+		['Z'] = { true, true, false, { 4, 2, 4 } },  ['d'] = { true, false, false, { 4, 4, 4 } },
+		['v'] = { true, false, false, { 4, 2, 8 } }, ['t'] = { true, true, true, { 1, 1, 1 } },
+		['T'] = { true, true, true, { 4, 2, 4 } },
+	};
+	const typeof(forms[0]) *layout = &forms[(int)form];
+	if (!layout->known)
+		return false;
+
+	bool has_immediate = !layout->only_for_test | ((*next & 0x30) == 0);
+	unsigned immediate = layout->immediate[operand_64 ? 2 : operand_16] * has_immediate;
+	ret->size = (uint8_t)(next - bytes + modrm_size(next) * layout->has_modrm + immediate);
+	ret->branch = escaped ? two_byte_branch(opcode, *next) : one_byte_branch(opcode, *next);
+	return ret->size <= MAX_INSTRUCTION_SIZE;
+}
+
+static bool decode_with_zydis(const uint8_t *bytes, size_t available, unsigned address_bits, struct instruction *ret)
+{
+	ZydisDecoder decoder;
+	if (address_bits == 64)
+		ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	else if (address_bits == 32)
+		ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_COMPAT_32, ZYDIS_STACK_WIDTH_32);
+	else
+		ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_COMPAT_16, ZYDIS_STACK_WIDTH_16);
+	ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MINIMAL, ZYAN_TRUE);
+
+	ZydisDecodedInstruction decoded;
+	if (ZYAN_FAILED(ZydisDecoderDecodeInstruction(&decoder, NULL, bytes, available, &decoded)))
+		return false;
+
+	ret->size = decoded.length;
+	if (decoded.encoding == ZYDIS_INSTRUCTION_ENCODING_VEX || decoded.encoding == ZYDIS_INSTRUCTION_ENCODING_EVEX) {
+		ret->branch = FLOW_NO_BRANCH;
+		return true;
+	}
+
+	uint8_t modrm = bytes[decoded.raw.modrm.offset];
+	if (decoded.opcode_map == ZYDIS_OPCODE_MAP_DEFAULT)
+		ret->branch = one_byte_branch(decoded.opcode, modrm);
+	else if (decoded.opcode_map == ZYDIS_OPCODE_MAP_0F)
+		ret->branch = two_byte_branch(decoded.opcode, modrm);
+	else
+		ret->branch = FLOW_NO_BRANCH;
+	return decoded.encoding == ZYDIS_INSTRUCTION_ENCODING_LEGACY;
+}
+
+size_t instruction_prefix_count(const uint8_t *bytes, size_t available, unsigned address_bits)
+{
+	size_t count = 0;
+	while (count < available && one_byte_forms[bytes[count]] == 'p' &&
+	       (address_bits == 64 || bytes[count] >> 4 != 4))
+		count++;
+	return count;
+}
+
+int32_t instruction_displacement(const uint8_t *bytes, size_t size, unsigned address_bits)
+{
+	size_t at = instruction_prefix_count(bytes, size, address_bits);
+	at += bytes[at] == ESCAPE ? 2 : 1;
+
+	int32_t wide;
+	int16_t narrow;
+	switch (size - at) {
+	case sizeof(wide):
+		memcpy(&wide, bytes + at, sizeof(wide));
+		return wide;
+	case sizeof(narrow):
+		memcpy(&narrow, bytes + at, sizeof(narrow));
+		return narrow;
+	default:
+		return (int8_t)bytes[size - 1];
+	}
+}
+
+bool instruction_decode(const uint8_t *bytes, size_t available, unsigned address_bits, struct instruction *ret)
+{
+	if (!(address_bits == 64 && available >= TABLE_READ_AHEAD && decode_from_tables(bytes, ret)) &&
+	    !decode_with_zydis(bytes, available, address_bits, ret))
+		return false;
+
+	ret->displacement =
+		branch_is_direct(ret->branch) ? instruction_displacement(bytes, ret->size, address_bits) : 0;
+	return ret->branch != NOT_FOR_FAST_ENGINE;
+}

@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/flow/libipt_code.h"
+
+#include <string.h>
+
+#include "base/macro.h"
+#include "ptdecode/flow/instruction.h"
+
+const struct mapping *code_reader_find(struct code_reader *reader, uint64_t ip)
+{
+	const struct mapping *mapping = reader->cached_mapping;
+	if (!mapping || reader->cached_space != *reader->space || ip < mapping->start || ip >= mapping->end) {
+		reader->cached_space = *reader->space;
+		reader->cached_mapping = space_find(*reader->space, ip);
+	}
+	return reader->cached_mapping;
+}
+
+static size_t find_code(struct code_reader *reader, uint64_t ip, const uint8_t **ret_bytes)
+{
+	const struct mapping *mapping = code_reader_find(reader, ip);
+	return mapping ? MIN(mapping_code(mapping, ip, ret_bytes), mapping->end - ip) : 0;
+}
+
+bool code_reader_has(struct code_reader *reader, uint64_t ip)
+{
+	const uint8_t *bytes;
+	return find_code(reader, ip, &bytes) > 0;
+}
+
+static bool is_apx(const uint8_t *opcode, size_t available)
+{
+	enum {
+		REX2 = 0xd5,
+		EVEX = 0x62,
+		PROMOTED_LEGACY_MAP = 4
+	};
+	return available >= 2 && (opcode[0] == REX2 || (opcode[0] == EVEX && (opcode[1] & 7) == PROMOTED_LEGACY_MAP));
+}
+
+/* FRED's ERETU and ERETS are far returns that libipt 2.0.5 does not know: show it an IRET of the same size. */
+static void disguise_fred_return(uint8_t *bytes, size_t size)
+{
+	static const uint8_t opcode[] = { 0x0f, 0x01, 0xca }, padded_iret[] = { 0x2e, 0x48, 0xcf };
+	if (size > sizeof(opcode) && (bytes[0] == 0xf2 || bytes[0] == 0xf3) &&
+	    memcmp(bytes + 1, opcode, sizeof(opcode)) == 0)
+		memcpy(bytes + 1, padded_iret, sizeof(padded_iret));
+}
+
+int code_reader_read(uint8_t *buffer, size_t size, const struct pt_asid *asid UNUSED, uint64_t ip, void *context)
+{
+	struct code_reader *reader = context;
+	size_t done = 0;
+	while (done < size) {
+		const uint8_t *bytes;
+		size_t step = find_code(reader, ip + done, &bytes);
+		if (!step)
+			break;
+		step = MIN(step, size - done);
+		memcpy(buffer + done, bytes, step);
+		done += step;
+	}
+	if (!done)
+		return -pte_nomap;
+	if (reader->address_bits != 64)
+		return (int)done;
+
+	size_t prefixes = instruction_prefix_count(buffer, done, 64);
+	reader->met_apx = is_apx(buffer + prefixes, done - prefixes);
+	disguise_fred_return(buffer, done);
+	return reader->met_apx ? -pte_bad_insn : (int)done;
+}
+
+uint8_t libipt_address_bits(enum pt_exec_mode mode)
+{
+	return mode == ptem_16bit ? 16 : mode == ptem_32bit ? 32 : 64;
+}
+
+static uint8_t branch_of(const struct pt_insn *insn, unsigned address_bits)
+{
+	bool is_indirect = false;
+	if (insn->iclass == ptic_call || insn->iclass == ptic_jump)
+		is_indirect = insn->raw[instruction_prefix_count(insn->raw, insn->size - 1U, address_bits)] == 0xff;
+
+	switch (insn->iclass) {
+	case ptic_cond_jump:
+		return FLOW_CONDITIONAL;
+	case ptic_jump:
+		return is_indirect ? FLOW_INDIRECT_JUMP : FLOW_JUMP;
+	case ptic_call:
+		return is_indirect ? FLOW_INDIRECT_CALL : FLOW_CALL;
+	case ptic_return:
+		return FLOW_RETURN;
+	case ptic_other:
+	case ptic_ptwrite:
+		return FLOW_NO_BRANCH;
+	default:
+		return FLOW_FAR;
+	}
+}
+
+void libipt_append_instruction(struct flow_block *draft, const struct pt_insn *insn)
+{
+	draft_append(draft, insn->size);
+	draft->branch = branch_of(insn, draft->address_bits);
+	if (branch_is_direct(draft->branch))
+		draft->target =
+			draft->end + (uint64_t)instruction_displacement(insn->raw, insn->size, draft->address_bits);
+}

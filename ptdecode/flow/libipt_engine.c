@@ -1,0 +1,442 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/flow/libipt_engine.h"
+
+#include <string.h>
+
+#include "base/macro.h"
+#include "ptdecode/flow/follower.h"
+#include "ptdecode/flow/libipt_code.h"
+
+enum {
+	/* Before the segment's copy, for a made-up PSB, MODE.Exec, FUP and PSBEND. */
+	HEADROOM = PSB_SIZE + 2 + MAX_ADDRESS_PACKET_SIZE + 2,
+	/* After it, for a FUP and a TIP.PGD, and for libipt's habit of reading past the end. */
+	TAILROOM = MAX_ADDRESS_PACKET_SIZE + 1 + 2 * PSB_SIZE,
+	/* Not one of libipt's codes. */
+	ENDLESS_LOOP = -1000,
+};
+
+struct decoding {
+	struct narrator *narrator;
+	const struct segment *segment;
+	uint8_t *copy; /* of the segment, at the same offsets */
+	uint8_t *copy_end;
+	struct pt_insn_decoder *decoder;
+	struct follower follower;
+	struct code_reader code;
+
+	bool flowing;
+	uint64_t ip; /* the next instruction, as far as is known */
+	union block_draft draft;
+	const struct flow_gap *resumed_after; /* NULL until an error */
+
+	/* Brent's cycle detection, over the blocks since the trace was last used. */
+	uint64_t loop_ip;
+	uint64_t loop_length;
+};
+
+DEFINE_CLEANUP(struct pt_insn_decoder *, pt_insn_free_decoder)
+
+static uint64_t follower_offset(const struct decoding *decoding)
+{
+	return (uint64_t)(decoding->follower.reader.next - decoding->segment->bytes);
+}
+
+/* Tells the drafted block, if there is one. */
+static void finish_block(struct decoding *decoding, enum outcome outcome, uint64_t to)
+{
+	struct flow_block *block = &decoding->draft.block;
+	if (block->instructions)
+		narrator_draft(decoding->narrator, block, outcome, to);
+	block->instructions = 0;
+	block->branch = FLOW_NO_BRANCH;
+}
+
+/* The flow has arrived at `ip`, with tracing on. */
+static void arrive(struct decoding *decoding, uint64_t ip)
+{
+	const struct flow_block *block = &decoding->draft.block;
+	bool taken = block->branch != FLOW_NO_BRANCH;
+	if (branch_uses_trace(block->branch)) {
+		bool bit = follower_branch(&decoding->follower, block->branch);
+		/* The bit matters only to a branch to the very next instruction. */
+		if (block->branch == FLOW_CONDITIONAL)
+			taken = block->target == block->end ? bit : ip != block->end;
+		narrator_tick(decoding->narrator);
+		decoding->loop_length = 0;
+	}
+	finish_block(decoding, taken ? BRANCHED : FELL_THROUGH, ip);
+	decoding->ip = ip;
+}
+
+/* Where the kernel is traced too, a thread comes to run with no TIP.PGE: look again at each far transfer. */
+static void relocate_in_kernel(struct decoding *decoding)
+{
+	if (decoding->narrator->plan->setup->traces_kernel && !decoding->narrator->context_is_fixed)
+		narrator_locate(decoding->narrator);
+}
+
+static bool is_looping(struct decoding *decoding, uint64_t ip)
+{
+	if (decoding->loop_length && decoding->loop_ip == ip)
+		return true;
+	decoding->loop_length++;
+	if ((decoding->loop_length & (decoding->loop_length - 1)) == 0)
+		decoding->loop_ip = ip;
+	return false;
+}
+
+static int add_instruction(struct decoding *decoding, const struct pt_insn *insn)
+{
+	struct flow_block *block = &decoding->draft.block;
+	struct narrator *narrator = decoding->narrator;
+	uint8_t address_bits = libipt_address_bits(insn->mode);
+
+	if (!block->instructions || block->branch != FLOW_NO_BRANCH || block->instructions == MAX_BLOCK_INSTRUCTIONS ||
+	    insn->ip != block->end || insn->ip >= block_limit(block) || address_bits != block->address_bits) {
+		bool after_far_branch = block->branch == FLOW_FAR;
+		arrive(decoding, insn->ip);
+		if (after_far_branch)
+			relocate_in_kernel(decoding);
+		if (is_looping(decoding, insn->ip))
+			return ENDLESS_LOOP;
+
+		const struct mapping *mapping = code_reader_find(&decoding->code, insn->ip);
+		if (!mapping)
+			return -pte_nomap;
+		*block = (struct flow_block){
+			.ip = insn->ip, .end = insn->ip, .mapping = mapping, .address_bits = address_bits
+		};
+		if (narrator->plan->wants_functions && !(block->function = mapping_function(mapping, insn->ip)))
+			return -pte_nomem;
+	}
+	libipt_append_instruction(block, insn);
+	return 0;
+}
+
+static void follow_event(struct decoding *decoding, enum packet_type type)
+{
+	struct packet packet;
+	follower_seek(&decoding->follower, 1U << type, &packet);
+	decoding->follower.bits_left = 0;
+	decoding->loop_length = 0;
+}
+
+static void on_enabled(struct decoding *decoding, uint64_t ip)
+{
+	narrator_locate(decoding->narrator);
+	narrator_event(decoding->narrator, FLOW_EVENT_ENABLED, ip, 0);
+	decoding->flowing = true;
+	decoding->ip = ip;
+}
+
+static void on_overflow(struct decoding *decoding, const struct pt_event *event)
+{
+	finish_block(decoding, STOPPED, 0);
+	follow_event(decoding, PACKET_OVF);
+	narrator_tick(decoding->narrator);
+	struct flow_gap gap = { .cause = FLOW_GAP_OVERFLOW,
+				.offset = decoding->segment->offset + follower_offset(decoding) };
+	narrator_gap(decoding->narrator, 0, &gap);
+
+	decoding->flowing = false;
+	if (!event->ip_suppressed) {
+		struct packet packet;
+		follower_seek(&decoding->follower, 1U << PACKET_FUP | 1U << PACKET_TIP, &packet);
+		on_enabled(decoding, event->variant.overflow.ip);
+	}
+}
+
+static void on_interrupted(struct decoding *decoding, enum packet_type type, uint64_t at, uint64_t target)
+{
+	arrive(decoding, at);
+	struct packet packet;
+	if (!follower_seek(&decoding->follower, 1U << type, &packet))
+		return; /* the made-up one that ends the segment */
+
+	decoding->loop_length = 0;
+	narrator_tick(decoding->narrator);
+	narrator_event(decoding->narrator, FLOW_EVENT_INTERRUPTED, at, target);
+	decoding->flowing = type == PACKET_TIP;
+	decoding->ip = target;
+	if (decoding->flowing)
+		relocate_in_kernel(decoding);
+}
+
+static void on_event(struct decoding *decoding, const struct pt_event *event)
+{
+	struct narrator *narrator = decoding->narrator;
+	const struct flow_block *block = &decoding->draft.block;
+	switch (event->type) {
+	case ptev_enabled:
+		follow_event(decoding, PACKET_TIP_PGE);
+		on_enabled(decoding, event->variant.enabled.ip);
+		break;
+	case ptev_disabled: {
+		uint64_t to = event->ip_suppressed ? 0 : event->variant.disabled.ip;
+		follow_event(decoding, PACKET_TIP_PGD);
+		narrator_tick(narrator);
+		finish_block(decoding, outcome_of_leaving(block->branch, block->end, to), to);
+		narrator_event(narrator, FLOW_EVENT_DISABLED, to, 0);
+		decoding->flowing = false;
+		break;
+	}
+	case ptev_async_disabled:
+		on_interrupted(decoding, PACKET_TIP_PGD, event->variant.async_disabled.at, 0);
+		break;
+	case ptev_async_branch:
+		on_interrupted(decoding, PACKET_TIP, event->variant.async_branch.from, event->variant.async_branch.to);
+		break;
+	case ptev_overflow:
+		on_overflow(decoding, event);
+		break;
+	case ptev_ptwrite:
+		if (block->branch == FLOW_NO_BRANCH)
+			finish_block(decoding, FELL_THROUGH, block->end);
+		follow_event(decoding, PACKET_PTW);
+		narrator_tick(narrator);
+		narrator_event(narrator, FLOW_EVENT_PTWRITE, event->ip_suppressed ? 0 : event->variant.ptwrite.ip,
+			       event->variant.ptwrite.payload);
+		break;
+	case ptev_tsx:
+		if (event->status_update || event->ip_suppressed)
+			break;
+		arrive(decoding, event->variant.tsx.ip);
+		decoding->loop_length = 0;
+		narrator_event(narrator, FLOW_EVENT_TRANSACTION, event->variant.tsx.ip,
+			       event->variant.tsx.aborted       ? FLOW_TRANSACTION_ABORT
+			       : event->variant.tsx.speculative ? FLOW_TRANSACTION_BEGIN
+								: FLOW_TRANSACTION_COMMIT);
+		break;
+	case ptev_exec_mode:
+		decoding->code.address_bits = libipt_address_bits(event->variant.exec_mode.mode);
+		break;
+	default:
+		break;
+	}
+}
+
+/* Runs until libipt stops, and returns why. */
+static int run_decoder(struct decoding *decoding)
+{
+	int status = pt_insn_sync_set(decoding->decoder, 0);
+	while (status >= 0) {
+		if (status & pts_event_pending) {
+			struct pt_event event = { .type = ptev_tick };
+			status = pt_insn_event(decoding->decoder, &event, sizeof(event));
+			if (status >= 0)
+				on_event(decoding, &event);
+			continue;
+		}
+
+		/* With an error, libipt may still have decoded the instruction, or only know its address. */
+		struct pt_insn insn = { .iclass = ptic_error };
+		status = pt_insn_next(decoding->decoder, &insn, sizeof(insn));
+		if (insn.iclass != ptic_error && status != -pte_nomap && status != -pte_bad_insn) {
+			int r = add_instruction(decoding, &insn);
+			if (r < 0)
+				return r;
+		} else if (insn.mode != ptem_unknown) {
+			arrive(decoding, insn.ip);
+		}
+	}
+	return status;
+}
+
+static int decode_from(struct decoding *decoding, uint8_t *begin)
+{
+	struct pt_config config = decoding->narrator->plan->libipt;
+	config.begin = begin;
+	config.end = decoding->copy_end;
+	AUTO(pt_insn_free_decoderp) struct pt_insn_decoder *decoder = pt_insn_alloc_decoder(&config);
+	if (!decoder)
+		return -pte_nomem;
+	pt_image_set_callback(pt_insn_get_image(decoder), code_reader_read, &decoding->code);
+
+	decoding->decoder = decoder;
+	decoding->loop_length = 0;
+	int status = run_decoder(decoding);
+
+	const struct flow_block *block = &decoding->draft.block;
+	if (block->instructions)
+		decoding->ip = flow_block_last_ip(block);
+	finish_block(decoding, STOPPED, 0);
+	return status;
+}
+
+/* Writes a PSB and a MODE.Exec that end at `end`, and returns where they start. */
+static uint8_t *prepend_psb(uint8_t *end, uint8_t address_bits)
+{
+	uint8_t *begin = end - PSB_SIZE - 2;
+	memcpy(begin, psb_pattern, PSB_SIZE);
+	end[-2] = OPCODE_MODE;
+	end[-1] = address_bits == 64 ? 1 : address_bits == 32 ? 2 : 0;
+	return begin;
+}
+
+/* Makes it look as if a PSB with `ip` stood where the follower is. */
+static uint8_t *prepend_header(const struct decoding *decoding, uint64_t ip)
+{
+	static const uint8_t psbend[] = { OPCODE_EXTENDED, 0x23 };
+	uint8_t fup[MAX_ADDRESS_PACKET_SIZE];
+	size_t fup_size = packet_write_address(fup, OPCODE_FUP, ip);
+
+	uint8_t *at = decoding->copy + follower_offset(decoding) - sizeof(psbend) - fup_size;
+	memcpy(mempcpy(at, fup, fup_size), psbend, sizeof(psbend));
+	return prepend_psb(at, decoding->follower.address_bits);
+}
+
+static struct flow_gap describe_error(struct decoding *decoding, int status)
+{
+	struct flow_gap gap = { .cause = FLOW_GAP_BAD_TRACE };
+	if (status == -pte_nomap) {
+		const struct mapping *mapping = code_reader_find(&decoding->code, decoding->ip);
+		gap = (struct flow_gap){ .cause = FLOW_GAP_MISSING_CODE, .image = mapping ? mapping->image : NULL };
+	} else if (status == -pte_bad_insn) {
+		gap = (struct flow_gap){ .cause = FLOW_GAP_UNKNOWN_INSTRUCTION,
+					 .reason = decoding->code.met_apx ? "an APX instruction" : NULL };
+	} else if (status == -pte_retstack_empty && decoding->resumed_after) {
+		/* The call was lost with the earlier gap. */
+		gap = *decoding->resumed_after;
+	} else {
+		gap.reason = status == ENDLESS_LOOP ? "the code loops without a branch that the trace could steer"
+						    : pt_errstr(pt_errcode(status));
+	}
+	gap.offset = decoding->segment->offset + follower_offset(decoding);
+	return gap;
+}
+
+/*
+ * Looks for a packet that names an address in known code, and moves past it. The gap is told first, as the thread that
+ * met it, and sized after. A packet that turns tracing on may start another thread's turn, and with it another gap.
+ */
+static bool skip_to_known_code(struct decoding *decoding, struct flow_gap gap, uint64_t *ret_ip)
+{
+	struct narrator *narrator = decoding->narrator;
+	struct transcript *out = narrator->out;
+	uint64_t gap_ip = decoding->ip;
+
+	for (;;) {
+		size_t gaps_before = out->gaps.count;
+		narrator_gap(narrator, gap_ip, &gap);
+
+		const struct trace_thread *thread = narrator->thread;
+		struct packet packet;
+		bool found = false, switched = false;
+		while (!found && !switched &&
+		       follower_seek(&decoding->follower,
+				     gap.cause == FLOW_GAP_BAD_TRACE ? 0 : 1U << PACKET_TIP | 1U << PACKET_TIP_PGE,
+				     &packet)) {
+			if (packet.extra == IP_SUPPRESSED)
+				continue;
+			if (packet.type == PACKET_TIP_PGE || narrator->plan->setup->traces_kernel)
+				narrator_locate(narrator);
+			found = code_reader_has(&decoding->code, packet.value);
+			switched = thread != narrator->thread;
+		}
+
+		uint64_t offset = decoding->segment->offset +
+				  (found || switched ? follower_offset(decoding) : decoding->segment->size);
+		if (out->gaps.count > gaps_before)
+			VEC_LAST(&out->gaps)->bytes = offset - gap.offset;
+		if (found)
+			*ret_ip = packet.value;
+		if (found || !switched)
+			return found;
+
+		gap_ip = decoding->ip = packet.value;
+		gap = describe_error(decoding, -pte_nomap);
+	}
+}
+
+/* Copies the segment, and ends the copy with an interrupt at the next PSB's address, so that libipt stops there. */
+static void copy_segment(struct decoding *decoding)
+{
+	const struct segment *segment = decoding->segment;
+	uint8_t *end = mempcpy(decoding->copy, segment->bytes, segment->size);
+	if (segment->has_end_ip) {
+		end += packet_write_address(end, OPCODE_FUP, segment->end_ip);
+		*end++ = OPCODE_TIP_PGD;
+	}
+	decoding->copy_end = end;
+}
+
+/* Whether libipt's reason to stop only means that the segment is over. */
+static bool reached_end(const struct decoding *decoding, int status)
+{
+	if (status == -pte_eos)
+		return true;
+
+	/* With tracing off the made-up interrupt is out of place, and an open end may leave the flow in a loop. */
+	struct follower rest = decoding->follower;
+	struct clock clock = *rest.clock;
+	struct packet packet;
+	rest.clock = &clock;
+	uint32_t steering = 1U << PACKET_TNT | 1U << PACKET_TIP | 1U << PACKET_TIP_PGE | 1U << PACKET_TIP_PGD |
+			    1U << PACKET_FUP | 1U << PACKET_OVF;
+	if (rest.bits_left || follower_seek(&rest, steering, &packet) ||
+	    packet_read(&rest.reader, &packet) == PACKET_INVALID)
+		return false;
+	return !decoding->flowing || (status == ENDLESS_LOOP && !decoding->segment->has_end_ip);
+}
+
+static void decode_copy(struct decoding *decoding)
+{
+	struct narrator *narrator = decoding->narrator;
+	const struct segment *segment = decoding->segment;
+	struct packet_reader start = { .next = segment->bytes, .end = segment->bytes + segment->size };
+
+	struct psb_header header;
+	decoding->follower = (struct follower){ .reader = start, .clock = &narrator->clock };
+	enum packet_status header_status = psb_header_read(&decoding->follower.reader, &narrator->clock, &header);
+	if (header_status == PACKET_END)
+		return;
+	if (header_status == PACKET_INVALID)
+		decoding->follower.reader = start;
+	decoding->code.address_bits = decoding->follower.address_bits = header.address_bits;
+	decoding->flowing = header.tracing;
+	decoding->ip = header.ip;
+	narrator_header(narrator, &header);
+
+	copy_segment(decoding);
+	uint8_t *begin = header.has_mode ? decoding->copy : prepend_psb(decoding->copy + PSB_SIZE, header.address_bits);
+	struct flow_gap gap;
+	for (;;) {
+		int status = decode_from(decoding, begin);
+		narrator->out->out_of_memory |= status == -pte_nomem;
+		if (narrator->out->out_of_memory || reached_end(decoding, status))
+			return;
+
+		uint64_t ip;
+		gap = describe_error(decoding, status);
+		decoding->flowing = false;
+		if (!skip_to_known_code(decoding, gap, &ip))
+			return;
+		decoding->resumed_after = &gap;
+		decoding->follower.bits_left = 0;
+		decoding->code.address_bits = decoding->follower.address_bits;
+		on_enabled(decoding, ip);
+		begin = prepend_header(decoding, ip);
+	}
+}
+
+void libipt_decode(struct narrator *narrator)
+{
+	const struct segment *segment = &narrator->out->segment;
+	AUTO(freep) uint8_t *buffer = calloc(1, HEADROOM + segment->size + TAILROOM);
+	if (!buffer) {
+		narrator->out->out_of_memory = true;
+		return;
+	}
+
+	struct decoding decoding = { .narrator = narrator,
+				     .segment = segment,
+				     .copy = buffer + HEADROOM,
+				     .code = { .space = &narrator->space } };
+	decode_copy(&decoding);
+
+	struct packet packet;
+	follower_seek(&decoding.follower, 0, &packet);
+	narrator_end(narrator, decoding.flowing);
+	narrator->out->by_libipt = true;
+}

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/flow/pages.h"
+
+#include <stdint.h>
+#include <sys/mman.h>
+
+#include "base/macro.h"
+
+void *pages_alloc(size_t size)
+{
+	size = ALIGN_UP(size, HUGE_PAGE_SIZE);
+	char *mapped = mmap(NULL, size + HUGE_PAGE_SIZE, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (mapped == MAP_FAILED)
+		return NULL;
+
+	size_t lead = ALIGN_UP((uintptr_t)mapped, HUGE_PAGE_SIZE) - (uintptr_t)mapped;
+	if (lead)
+		munmap(mapped, lead);
+	munmap(mapped + lead + size, HUGE_PAGE_SIZE - lead);
+	madvise(mapped + lead, size, MADV_HUGEPAGE);
+	return mapped + lead;
+}
+
+void pages_free(void *pages, size_t size)
+{
+	if (pages)
+		munmap(pages, ALIGN_UP(size, HUGE_PAGE_SIZE));
+}
+
+void *arena_alloc(struct arena *arena, size_t size)
+{
+	if (size > HUGE_PAGE_SIZE / 2)
+		return NULL;
+	size = ALIGN_UP(size, sizeof(void *));
+
+	if (!arena->newest || arena->used + size > HUGE_PAGE_SIZE) {
+		void **page = pages_alloc(HUGE_PAGE_SIZE);
+		if (!page)
+			return NULL;
+		*page = arena->newest;
+		*arena =
+			(struct arena){ .newest = page, .used = sizeof(*page), .total = arena->total + HUGE_PAGE_SIZE };
+	}
+	arena->used += size;
+	return (char *)arena->newest + arena->used - size;
+}
+
+void arena_free(struct arena *arena)
+{
+	for (void **page = arena->newest, **older; page; page = older) {
+		older = *page;
+		pages_free(page, HUGE_PAGE_SIZE);
+	}
+	*arena = (struct arena){ 0 };
+}

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/flow/plan.h"
+
+#include "base/macro.h"
+
+enum erratum {
+	SKD022 = 1 << 0, /* a VM entry that turns tracing off looks like an interrupt */
+	SKL014 = 1 << 1, /* a direct branch out of a filter range lacks its target */
+	APL11 = 1 << 2,  /* an overflow may be followed by a stray TIP.PGD */
+	SKZ84 = 1 << 3,  /* VMX TSC scaling corrupts packets */
+};
+
+/* The CPUs that are newer than libipt 2.0.5, from Intel's specification updates as libipt 2.2 lists them. */
+static const struct {
+	uint16_t family;
+	uint8_t models[16];
+	unsigned errata;
+} newer_cpus[] = {
+	{ 0x06, { 0x8f, 0xcf, 0xad, 0xae }, SKD022 | SKZ84 },
+	{ 0x06, { 0x8c, 0x8d, 0xa7, 0xa8 }, SKD022 | SKL014 },
+	{ 0x06, { 0x97, 0x9a, 0xb5, 0xb7, 0xba, 0xbd, 0xbf, 0xaa, 0xac, 0xc5, 0xc6, 0xcc, 0xd5 }, SKD022 | APL11 },
+	{ 0x06, { 0x86, 0x96, 0x9c, 0xaf, 0xb6, 0xbe, 0xdd }, APL11 },
+	{ 0x12, { 0x01, 0x03 }, SKD022 | APL11 },
+	{ 0x13, { 0x01 }, SKD022 | SKZ84 },
+};
+
+static void find_errata(struct pt_errata *errata, const struct pt_cpu *cpu)
+{
+	if (pt_cpu_errata(errata, cpu) < 0)
+		*errata = (struct pt_errata){ 0 };
+
+	for (size_t i = 0; i < ARRAY_LENGTH(newer_cpus); i++) {
+		if (cpu->family != newer_cpus[i].family || !cpu->model ||
+		    !memchr(newer_cpus[i].models, cpu->model, sizeof(newer_cpus[i].models)))
+			continue;
+		errata->skd022 |= !!(newer_cpus[i].errata & SKD022);
+		errata->skl014 |= !!(newer_cpus[i].errata & SKL014);
+		errata->apl11 |= !!(newer_cpus[i].errata & APL11);
+		errata->skz84 |= !!(newer_cpus[i].errata & SKZ84);
+	}
+
+	/* Nearly every CPU has this one, users rarely know which made a trace, and the workaround harms none. */
+	errata->bdm70 = 1;
+}
+
+static struct pt_conf_addr_filter address_filter(const struct trace_address_range *ranges)
+{
+	return (struct pt_conf_addr_filter){
+		.config.ctl = { ranges[0].kind, ranges[1].kind, ranges[2].kind, ranges[3].kind },
+		.addr0_a = ranges[0].first,
+		.addr0_b = ranges[0].last,
+		.addr1_a = ranges[1].first,
+		.addr1_b = ranges[1].last,
+		.addr2_a = ranges[2].first,
+		.addr2_b = ranges[2].last,
+		.addr3_a = ranges[3].first,
+		.addr3_b = ranges[3].last,
+	};
+}
+
+void plan_init(struct plan *plan, struct trace *trace, const struct spaces *spaces, const struct flow_options *options,
+	       const struct flow_sink *sink)
+{
+	const struct trace_pt_setup *setup = trace_pt_setup(trace);
+	*plan = (struct plan){
+		.trace = trace,
+		.spaces = spaces,
+		.setup = setup,
+		.options = *options,
+		.detail = sink->detail,
+		.wants_functions = sink->detail == FLOW_CALLS || (sink->wants_functions && sink->detail != FLOW_TOTALS),
+		.wants_time = sink->wants_time && sink->detail >= FLOW_CALLS && setup->has_time,
+	};
+	if (!options->to_time)
+		plan->options.to_time = UINT64_MAX;
+
+	pt_config_init(&plan->libipt);
+	plan->libipt.cpu = (struct pt_cpu){ setup->cpu_family ? pcv_intel : pcv_unknown, setup->cpu_family,
+					    setup->cpu_model, setup->cpu_stepping };
+	find_errata(&plan->libipt.errata, &plan->libipt.cpu);
+	plan->libipt.addr_filter = address_filter(setup->address_ranges);
+}

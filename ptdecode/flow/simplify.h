@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The one place that deals with packets which libipt 2.0.5 does not know: event trace, triggers and PEBS blocks. None
+ * of them steers the flow, so both engines get the segment without them.
+ */
+#pragma once
+
+#include "ptdecode/flow/segment.h"
+
+/* Returns 1 when it replaced the segment's bytes, 0 when there was nothing to take out, or -ENOMEM. */
+int segment_simplify(struct segment *segment);

@@ -1,0 +1,464 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The fast engine's slow path: it goes one packet and one block at a time. It takes what makes up nearly all real
+ * traces, exactly as libipt would, and gives up on anything else, errors included.
+ */
+#include <string.h>
+
+#include "base/macro.h"
+#include "ptdecode/flow/lane.h"
+
+/* Code that runs this many blocks without needing the trace is probably in a loop. */
+enum {
+	MAX_FREE_BLOCKS = 1 << 14
+};
+
+/* Where no instruction is. */
+#define NOWHERE UINT64_MAX
+
+static bool give_up(struct lane *lane)
+{
+	lane->walker->state = GAVE_UP;
+	return false;
+}
+
+static struct graph *graph_of(const struct lane *lane)
+{
+	return &lane->walker->cache->graph;
+}
+
+static node_id enter(const struct lane *lane, uint64_t ip)
+{
+	return graph_enter(graph_of(lane), lane->walker->narrator.space, lane->walker->address_bits, ip);
+}
+
+static void lower_stack(struct lane *lane)
+{
+	node_id *stack = lane->walker->stack;
+	if (lane->top < stack + STACK_CEILING)
+		return;
+	memmove(stack, lane->top - STACK_FLOOR, (STACK_FLOOR + 1) * sizeof(*stack));
+	lane->top = stack + STACK_FLOOR;
+}
+
+void walker_make_room(struct lane *lane)
+{
+	struct walker *walker = lane->walker;
+	lower_stack(lane);
+	if (walker->cache->transitions.detail == FLOW_TOTALS)
+		return;
+
+	lane_settle(lane);
+	if (!VEC_RESERVE(&walker->steps, BURST))
+		give_up(lane);
+	lane->log = walker->steps.items + walker->steps.count;
+}
+
+/* The node that is about to run, or NULL after giving up. */
+static const struct node *current_node(struct lane *lane)
+{
+	struct graph *graph = graph_of(lane);
+	if (graph->nodes[*lane->top].kind == NODE_PORTAL)
+		*lane->top = enter(lane, graph->nodes[*lane->top].ip);
+
+	const struct node *node = graph_node(graph, *lane->top);
+	return node_has_code(node) || give_up(lane) ? node : NULL;
+}
+
+static void tell_block(struct lane *lane, enum outcome outcome, uint64_t to)
+{
+	const struct graph *graph = graph_of(lane);
+	struct narrator *narrator = &lane->walker->narrator;
+	lane_settle(lane);
+	if (graph->blocks)
+		narrator_block(narrator, graph->blocks[*lane->top], outcome, to);
+	else
+		narrator_account(narrator, graph->nodes[*lane->top].instructions);
+}
+
+/* Runs the current node, and goes on to `to`. */
+static bool move(struct lane *lane, bool taken, node_id to)
+{
+	struct graph *graph = graph_of(lane);
+	if (to == NO_NODE)
+		return give_up(lane);
+	tell_block(lane, taken ? BRANCHED : FELL_THROUGH, graph->nodes[to].ip);
+
+	if (node_pushes_return(&graph->nodes[*lane->top])) {
+		*lane->top = graph_next(graph, *lane->top, false);
+		lane->top++;
+		lane->top[-RETURN_STACK_DEPTH - 1] = NO_NODE;
+		lower_stack(lane);
+	}
+	*lane->top = to;
+	return true;
+}
+
+static bool move_freely(struct lane *lane, const struct node *node)
+{
+	bool taken = node->kind != FLOW_NO_BRANCH;
+	return move(lane, taken, graph_next(graph_of(lane), *lane->top, taken));
+}
+
+/*
+ * Runs blocks until one needs the trace or is a direct branch to `exit_ip`, and returns that one without running it.
+ * NULL after giving up.
+ */
+static const struct node *run_to_branch(struct lane *lane, uint64_t exit_ip)
+{
+	for (unsigned count = 0; count < MAX_FREE_BLOCKS; count++) {
+		const struct node *node = current_node(lane);
+		if (!node || branch_uses_trace(node->kind) ||
+		    (node->kind != FLOW_NO_BRANCH && node_next_ip(node, true) == exit_ip))
+			return node;
+		if (!move_freely(lane, node))
+			return NULL;
+	}
+	give_up(lane);
+	return NULL;
+}
+
+/* Runs the part of the current node that comes before `ip`, if an instruction of it starts there. */
+static bool run_part(struct lane *lane, const struct node *node, uint64_t ip)
+{
+	union block_draft part;
+	if (ip - node->ip >= node->length || !graph_scan(graph_of(lane), *lane->top, ip, &part.block) ||
+	    part.block.end != ip)
+		return false;
+	lane_settle(lane);
+	narrator_draft(&lane->walker->narrator, &part.block, FELL_THROUGH, ip);
+	return true;
+}
+
+/* Runs up to the instruction at `ip`, which has to come before any that needs the trace. */
+static bool run_to_address(struct lane *lane, uint64_t ip)
+{
+	for (unsigned count = 0; count < MAX_FREE_BLOCKS && *lane->top != NO_NODE; count++) {
+		if (graph_of(lane)->nodes[*lane->top].ip == ip)
+			return true;
+		const struct node *node = current_node(lane);
+		if (!node)
+			return false;
+		if (run_part(lane, node, ip))
+			return true;
+		if (branch_uses_trace(node->kind) || !move_freely(lane, node))
+			break;
+	}
+	return give_up(lane);
+}
+
+/* Reads past padding and timing to the next other packet. */
+static enum packet_status read_packet(struct lane *lane, struct packet *ret)
+{
+	struct walker *walker = lane->walker;
+	struct packet_reader reader = { .next = lane->next, .end = walker->end, .last_ip = lane->last_ip };
+	enum packet_status status;
+	while ((status = packet_read(&reader, ret)) == PACKET_OK &&
+	       (ret->type == PACKET_PAD || clock_feed(&walker->narrator.clock, ret)))
+		walker->cache->skippable_packets +=
+			ret->type == PACKET_PAD || ret->type == PACKET_CYC || ret->type == PACKET_MTC;
+	lane->next = reader.next;
+	lane->last_ip = reader.last_ip;
+
+	bool cut_short = status == PACKET_END && reader.next != reader.end;
+	return cut_short || !can_be_salted(reader.last_ip) ? PACKET_INVALID : status;
+}
+
+static void catch_up_with_clock(struct lane *lane)
+{
+	lane_settle(lane);
+	narrator_tick(&lane->walker->narrator);
+}
+
+static void set_token(struct lane *lane, uint64_t token)
+{
+	lane->token = token;
+	lane->hash = transition_hash(*lane->top, token);
+}
+
+static bool use_tip(struct lane *lane, const struct node *node, uint64_t ip)
+{
+	return node->kind == FLOW_CONDITIONAL ? give_up(lane) : move(lane, true, enter(lane, ip));
+}
+
+/* The CPU may hold a TIP back until it has filled the TNT that it was working on. */
+static bool use_deferred_tip(struct lane *lane, const struct node *node)
+{
+	struct walker *walker = lane->walker;
+	const uint8_t *parked = walker->after_long_tnt ? TAKE_AND_SET(lane->next, walker->after_long_tnt) : NULL;
+	uint8_t core_ratio = walker->narrator.clock.core_ratio;
+
+	struct packet packet;
+	if (read_packet(lane, &packet) != PACKET_OK || packet.type != PACKET_TIP || packet.extra == IP_SUPPRESSED ||
+	    walker->narrator.clock.core_ratio != core_ratio)
+		return give_up(lane);
+	if (parked)
+		walker->after_long_tnt = TAKE_AND_SET(lane->next, parked);
+	catch_up_with_clock(lane);
+	return use_tip(lane, node, packet.value);
+}
+
+/* Takes a token that has no transition as far as one branch. */
+static void use_token_slowly(struct lane *lane)
+{
+	const struct node *node = run_to_branch(lane, NOWHERE);
+	if (!node)
+		return;
+	if (!token_is_tnt(lane->token)) {
+		if (use_tip(lane, node, lane->token ^ lane->salt))
+			lane_fetch(lane, 0);
+		return;
+	}
+
+	unsigned bits = (unsigned)lane->token;
+	bool taken = tnt_first_bit(bits);
+	if (node->kind == FLOW_CONDITIONAL) {
+		if (move(lane, taken, graph_next(graph_of(lane), *lane->top, taken)))
+			lane_fetch(lane, tnt_other_bits(bits));
+	} else if (node->kind != FLOW_RETURN) {
+		if (use_deferred_tip(lane, node))
+			lane_fetch(lane, bits);
+	} else if (taken && move(lane, true, lane->top[-1])) {
+		lane->top--;
+		lane_fetch(lane, tnt_other_bits(bits));
+	} else {
+		give_up(lane);
+	}
+}
+
+static void feed_long_tnt(struct lane *lane)
+{
+	enum {
+		SHORT_TNT_BITS = 6
+	};
+	struct walker *walker = lane->walker;
+	unsigned count = MIN(walker->long_count, SHORT_TNT_BITS);
+	walker->long_count -= count;
+	uint64_t bits = walker->long_bits >> walker->long_count & ((1U << count) - 1);
+	if (!walker->long_count)
+		lane->next = TAKE(walker->after_long_tnt);
+	set_token(lane, (1U << count | bits) << 1);
+}
+
+/* The blocks before the one that uses a packet still belong to the earlier time. */
+static bool start_token(struct lane *lane, const struct packet *packet)
+{
+	struct walker *walker = lane->walker;
+	if (packet->extra == 0)
+		return give_up(lane); /* a TNT with no bits, or a TIP with no address */
+	if (narrator_minds_the_clock(&walker->narrator)) {
+		if (!run_to_branch(lane, NOWHERE))
+			return false;
+		catch_up_with_clock(lane);
+	}
+
+	if (packet->type == PACKET_TIP) {
+		set_token(lane, packet->value ^ lane->salt);
+		return true;
+	}
+	walker->long_bits = packet->value;
+	walker->long_count = packet->extra;
+	walker->after_long_tnt = TAKE_AND_SET(lane->next, psb_pattern);
+	feed_long_tnt(lane);
+	return true;
+}
+
+static bool set_view(struct lane *lane)
+{
+	struct walker *walker = lane->walker;
+	uint64_t salt = cache_salt(walker->cache, walker->narrator.space, walker->address_bits);
+	if (!salt)
+		return give_up(lane);
+
+	/* The CPU's return stack holds addresses, which now mean other code. */
+	if (salt != lane->salt)
+		for (node_id *slot = lane->top - 1; *slot != NO_NODE; slot--)
+			*slot = graph_portal(graph_of(lane), graph_of(lane)->nodes[*slot].ip);
+	lane->salt = salt;
+	return true;
+}
+
+static bool enable(struct lane *lane, const struct packet *packet)
+{
+	struct walker *walker = lane->walker;
+	if (walker->tracing || packet->extra == IP_SUPPRESSED)
+		return give_up(lane);
+	narrator_locate(&walker->narrator);
+	narrator_event(&walker->narrator, FLOW_EVENT_ENABLED, packet->value, 0);
+	walker->tracing = true;
+	*lane->top = enter(lane, packet->value);
+	return set_view(lane);
+}
+
+static void stop_tracing(struct lane *lane)
+{
+	lane->walker->tracing = false;
+	*lane->top = NO_NODE;
+}
+
+static bool disable(struct lane *lane, const struct packet *packet)
+{
+	struct narrator *narrator = &lane->walker->narrator;
+	const struct pt_config *config = &narrator->plan->libipt;
+	bool has_ip = packet->extra != IP_SUPPRESSED;
+	if (!has_ip && config->errata.skl014 && config->addr_filter.config.addr_cfg)
+		return give_up(lane);
+
+	const struct node *node = run_to_branch(lane, has_ip ? packet->value : NOWHERE);
+	if (!node || (!has_ip && node->kind != FLOW_FAR))
+		return give_up(lane);
+	catch_up_with_clock(lane);
+	tell_block(lane, outcome_of_leaving(node->kind, node_next_ip(node, false), packet->value), packet->value);
+	narrator_event(narrator, FLOW_EVENT_DISABLED, packet->value, 0);
+	stop_tracing(lane);
+	return true;
+}
+
+static bool interrupt(struct lane *lane, const struct packet *fup)
+{
+	struct narrator *narrator = &lane->walker->narrator;
+	struct packet packet;
+	if (fup->extra == IP_SUPPRESSED || !run_to_address(lane, fup->value) || read_packet(lane, &packet) != PACKET_OK)
+		return give_up(lane);
+
+	bool goes_on = packet.type == PACKET_TIP && packet.extra != IP_SUPPRESSED;
+	if (!goes_on && packet.type != PACKET_TIP_PGD)
+		return give_up(lane);
+	/* Under erratum SKD022 it may be a VM entry instead, which is not for this engine. */
+	if (!goes_on && narrator->plan->libipt.errata.skd022 &&
+	    graph_node(graph_of(lane), enter(lane, fup->value))->kind == NODE_UNUSABLE)
+		return give_up(lane);
+
+	catch_up_with_clock(lane);
+	narrator_event(narrator, FLOW_EVENT_INTERRUPTED, fup->value, goes_on ? packet.value : 0);
+	if (goes_on)
+		*lane->top = enter(lane, packet.value);
+	else
+		stop_tracing(lane);
+	return true;
+}
+
+static void finish(struct lane *lane)
+{
+	struct walker *walker = lane->walker;
+	const struct segment *segment = &walker->narrator.out->segment;
+	if (walker->tracing && segment->has_end_ip) {
+		if (!run_to_address(lane, segment->end_ip))
+			return;
+	} else if (walker->tracing) {
+		if (!run_to_branch(lane, NOWHERE))
+			return;
+		tell_block(lane, STOPPED, 0);
+	}
+	lane_settle(lane);
+	lane_count_steps(lane);
+	narrator_end(&walker->narrator, walker->tracing);
+	walker->state = ARRIVED;
+}
+
+/* Returns whether the packet is dealt with, so that the next token is due. */
+static bool use_packet(struct lane *lane, const struct packet *packet)
+{
+	struct walker *walker = lane->walker;
+	switch (packet->type) {
+	case PACKET_TNT:
+	case PACKET_TIP:
+		start_token(lane, packet);
+		return false;
+	case PACKET_TIP_PGE:
+		return enable(lane, packet);
+	case PACKET_TIP_PGD:
+		return disable(lane, packet);
+	case PACKET_FUP:
+		return interrupt(lane, packet);
+	case PACKET_MODE_EXEC:
+		walker->address_bits = (uint8_t)packet->value;
+		return !walker->tracing || give_up(lane);
+	case PACKET_PIP:
+	case PACKET_VMCS:
+	case PACKET_STOP:
+		return !walker->tracing || give_up(lane);
+	default:
+		return give_up(lane);
+	}
+}
+
+static void use_other_packet(struct lane *lane)
+{
+	if (lane->walker->after_long_tnt) {
+		feed_long_tnt(lane);
+		return;
+	}
+
+	struct packet packet;
+	enum packet_status status = read_packet(lane, &packet);
+	if (status == PACKET_END)
+		finish(lane);
+	else if (status == PACKET_INVALID)
+		give_up(lane);
+	else if (use_packet(lane, &packet))
+		lane_fetch(lane, 0);
+}
+
+const struct transition *walker_resolve(struct lane *lane)
+{
+	struct walker *walker = lane->walker;
+	struct transitions *transitions = &walker->cache->transitions;
+	if (lane->token == TOKEN_OTHER) {
+		use_other_packet(lane);
+		return NULL;
+	}
+
+	const struct transition *transition = transitions_find_second(transitions, *lane->top, lane->token);
+	if (transition)
+		return transition;
+
+	struct graph *graph = graph_of(lane);
+	if (graph->nodes[*lane->top].kind == NODE_PORTAL) {
+		if (current_node(lane))
+			set_token(lane, lane->token);
+		return NULL;
+	}
+
+	node_id target = token_is_tnt(lane->token) ? NO_NODE : enter(lane, lane->token ^ lane->salt);
+	transition = transitions_add(transitions, graph, walker->narrator.space, *lane->top, lane->token, target);
+	if (!transition)
+		use_token_slowly(lane);
+	return transition;
+}
+
+void walker_start(struct lane *lane)
+{
+	struct walker *walker = lane->walker;
+	struct narrator *narrator = &walker->narrator;
+	const struct segment *segment = &narrator->out->segment;
+	struct packet_reader reader = { .next = segment->bytes, .end = segment->bytes + segment->size };
+
+	/* With the kernel traced, threads change at no packet that this engine stops for. */
+	struct psb_header header;
+	if ((narrator->plan->setup->traces_kernel && !narrator->context_is_fixed) ||
+	    psb_header_read(&reader, &narrator->clock, &header) != PACKET_OK || !can_be_salted(reader.last_ip)) {
+		give_up(lane);
+		return;
+	}
+	narrator_header(narrator, &header);
+
+	walker->state = WALKING;
+	walker->end = reader.end;
+	walker->tracing = header.tracing;
+	walker->address_bits = header.address_bits;
+	walker->after_long_tnt = NULL;
+	walker->steps.count = 0;
+	memset(walker->stack, 0, STACK_FLOOR * sizeof(*walker->stack));
+	*lane = (struct lane){
+		.next = reader.next,
+		.last_ip = reader.last_ip,
+		.top = walker->stack + STACK_FLOOR,
+		.log = walker->steps.items,
+		.skips = lane_skips(narrator->clock.fine),
+		.walker = walker,
+	};
+	*lane->top = header.tracing ? enter(lane, header.ip) : NO_NODE;
+	if (set_view(lane))
+		lane_fetch(lane, 0);
+}
