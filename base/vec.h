@@ -25,7 +25,7 @@ bool vec_grow(void *items_pointer, size_t *capacity, size_t count, size_t extra,
 #define VEC_LAST(vec) (&(vec)->items[(vec)->count - 1])
 
 #define VEC_FOREACH(item, vec) \
-	for (typeof (&(vec)->items[0])(item) = (vec)->items; (item) && (item) < (vec)->items + (vec)->count; (item)++)
+	for (__auto_type(item) = (vec)->items; (item) && (item) < (vec)->items + (vec)->count; (item)++)
 
 #define VEC_SORT(vec, compare) \
 	((vec)->count ? qsort((vec)->items, (vec)->count, sizeof(*(vec)->items), (compare)) : (void)0)
