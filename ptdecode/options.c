@@ -1,0 +1,331 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+
+#include "base/units.h"
+#include "ptdecode/input/setup.h"
+#include "ptdecode/inputs.h"
+#include "ptdecode/output/format.h"
+
+enum {
+	MAX_JOBS = 1024,
+	MIN_TIMELINE_BYTES = 64 * KIB,
+};
+
+enum option_id {
+	OPTION_ARGUMENT = 1, /* what getopt calls a word that is no flag */
+	OPTION_ATT = 256,
+	OPTION_DEPTH,
+	OPTION_ENGINE,
+	OPTION_EXTRACT,
+	OPTION_FUNCTION,
+	OPTION_IMAGE,
+	OPTION_JSON,
+	OPTION_LAST,
+	OPTION_MAX_SIZE,
+	OPTION_MIN_DURATION,
+	OPTION_PACK,
+	OPTION_PT,
+	OPTION_SETUP,
+	OPTION_STRICT,
+	OPTION_TID,
+	OPTION_TIME,
+	OPTION_VERIFY,
+};
+
+#define SWITCH(name, id)                    \
+	{                                   \
+		name, no_argument, NULL, id \
+	}
+#define VALUE(name, id)                           \
+	{                                         \
+		name, required_argument, NULL, id \
+	}
+#define ADDRESS_FILTER(n)                                                                         \
+	VALUE("filter:addr" #n "_cfg", OPTION_SETUP), VALUE("filter:addr" #n "_a", OPTION_SETUP), \
+		VALUE("filter:addr" #n "_b", OPTION_SETUP)
+
+static const struct option long_options[] = {
+	SWITCH("att", OPTION_ATT),
+	VALUE("buildid-dir", OPTION_IMAGE),
+	VALUE("cpu", OPTION_SETUP),
+	VALUE("cpuid-0x15.eax", OPTION_SETUP),
+	VALUE("cpuid-0x15.ebx", OPTION_SETUP),
+	VALUE("depth", OPTION_DEPTH),
+	VALUE("elf", OPTION_IMAGE),
+	VALUE("engine", OPTION_ENGINE),
+	VALUE("extract", OPTION_EXTRACT),
+	ADDRESS_FILTER(0),
+	ADDRESS_FILTER(1),
+	ADDRESS_FILTER(2),
+	ADDRESS_FILTER(3),
+	VALUE("format", 'f'),
+	VALUE("function", OPTION_FUNCTION),
+	SWITCH("help", 'h'),
+	VALUE("jobs", 'j'),
+	SWITCH("json", OPTION_JSON),
+	VALUE("last", OPTION_LAST),
+	VALUE("max-size", OPTION_MAX_SIZE),
+	VALUE("min-duration", OPTION_MIN_DURATION),
+	VALUE("mtc-freq", OPTION_SETUP),
+	VALUE("nom-freq", OPTION_SETUP),
+	VALUE("output", 'o'),
+	SWITCH("pack", OPTION_PACK),
+	VALUE("pt", OPTION_PT),
+	VALUE("raw", OPTION_IMAGE),
+	SWITCH("strict", OPTION_STRICT),
+	VALUE("symfs", OPTION_IMAGE),
+	VALUE("tid", OPTION_TID),
+	VALUE("time", OPTION_TIME),
+	SWITCH("verify", OPTION_VERIFY),
+	SWITCH("version", 'V'),
+	{ 0 },
+};
+
+static int parse_positive(const char *text, uint64_t max, uint64_t *ret, struct ptbuf_error *error)
+{
+	int r = parse_number(text, max, ret, error);
+	return r >= 0 && *ret == 0 ? FAIL(error, -EINVAL, "it must be 1 or more") : r;
+}
+
+/* Seconds with up to nine decimals, kept exact. Empty text is 0. */
+static bool parse_seconds(const char *text, const char *end, uint64_t *ret_ns)
+{
+	while (text < end && isspace((unsigned char)*text))
+		text++;
+	while (text < end && isspace((unsigned char)end[-1]))
+		end--;
+
+	uint64_t ns = 0;
+	for (; text < end && isdigit((unsigned char)*text); text++)
+		if (__builtin_mul_overflow(ns, 10, &ns) || __builtin_add_overflow(ns, (*text - '0') * NS_PER_S, &ns))
+			return false;
+	if (text < end && *text == '.')
+		text++;
+	for (uint64_t unit = NS_PER_S / 10; unit && text < end && isdigit((unsigned char)*text); text++, unit /= 10)
+		if (__builtin_add_overflow(ns, (*text - '0') * unit, &ns))
+			return false;
+	*ret_ns = ns;
+	return text == end;
+}
+
+static int parse_time_range(const char *text, struct flow_options *flow, struct ptbuf_error *error)
+{
+	const char *comma = strchr(text, ',');
+	if (!comma || !parse_seconds(text, comma, &flow->from_time) ||
+	    !parse_seconds(comma + 1, text + strlen(text), &flow->to_time))
+		return FAIL(error, -EINVAL, "'%s' is not FROM,TO in seconds, such as 812.25,812.5 or 812.25,", text);
+	if (strpbrk(comma, "0123456789") && (!flow->to_time || flow->to_time < flow->from_time))
+		return FAIL(error, -EINVAL, "'%s' ends before it starts", text);
+	return 0;
+}
+
+static int parse_engine(const char *text, enum flow_engine *ret, struct ptbuf_error *error)
+{
+	if (strcasecmp(text, "fast") == 0)
+		*ret = FLOW_ENGINE_FAST;
+	else if (strcasecmp(text, "libipt") == 0)
+		*ret = FLOW_ENGINE_LIBIPT;
+	else
+		return FAIL(error, -EINVAL, "'%s' is neither fast nor libipt", text);
+	return 0;
+}
+
+static int choose_format(struct request *request, const struct format *format, struct ptbuf_error *error)
+{
+	if (request->format && request->format != format)
+		return FAIL(error, -EINVAL, "%s was already asked for, and one run makes one thing",
+			    request->format->name);
+	request->format = format;
+	return 0;
+}
+
+static int parse_format(const char *text, struct request *request, struct ptbuf_error *error)
+{
+	const struct format *format = format_find(text);
+	if (format)
+		return choose_format(request, format, error);
+
+	char names[256] = "";
+	for (format = formats; format->name; format++)
+		snprintf(strchr(names, '\0'), sizeof(names) - strlen(names), "%s%s", *names ? ", " : "", format->name);
+	return FAIL(error, -EINVAL, "'%s' is not one of %s", text, names);
+}
+
+static int apply_option(struct request *request, const struct option *option, const char *value,
+			struct ptbuf_error *error)
+{
+	struct request_flag flag = { option->name, value };
+	uint64_t number = 0;
+	int r = 0;
+
+	switch (option->val) {
+	case 'f':
+		return parse_format(value, request, error);
+	case 'j':
+		r = parse_positive(value, MAX_JOBS, &number, error);
+		request->flow.jobs = (unsigned)number;
+		break;
+	case 'o':
+		request->output_path = strcmp(value, "-") == 0 ? NULL : value;
+		break;
+	case OPTION_ATT:
+		request->att_syntax = true;
+		break;
+	case OPTION_DEPTH:
+		r = parse_positive(value, INT32_MAX, &number, error);
+		request->calls.depth = (uint32_t)number;
+		break;
+	case OPTION_ENGINE:
+		return parse_engine(value, &request->flow.engine, error);
+	case OPTION_EXTRACT:
+		request->extract_directory = value;
+		return choose_format(request, &extract_action, error);
+	case OPTION_FUNCTION:
+		request->calls.function = value;
+		break;
+	case OPTION_IMAGE:
+		return VEC_PUSH(&request->image_flags, flag) ? 0 : FAIL_NO_MEMORY(error);
+	case OPTION_JSON:
+		request->json = true;
+		break;
+	case OPTION_LAST:
+		return parse_positive(value, INT32_MAX, &request->last, error);
+	case OPTION_MAX_SIZE:
+		r = parse_size(value, &request->max_bytes, error);
+		if (r >= 0 && request->max_bytes < MIN_TIMELINE_BYTES)
+			return FAIL(error, -EINVAL, "it must be %s or more", format_size(MIN_TIMELINE_BYTES).text);
+		break;
+	case OPTION_MIN_DURATION:
+		return parse_duration(value, &request->calls.min_ns, error);
+	case OPTION_PACK:
+		return choose_format(request, &pack_action, error);
+	case OPTION_PT:
+		return inputs_add(request, value, true, error);
+	case OPTION_SETUP:
+		if (trace_pt_setup_apply(&(struct trace_pt_setup){ 0 }, flag.name, value, error) < 0)
+			return -EINVAL;
+		return VEC_PUSH(&request->setup_flags, flag) ? 0 : FAIL_NO_MEMORY(error);
+	case OPTION_STRICT:
+		request->strict = true;
+		break;
+	case OPTION_TID:
+		r = parse_positive(value, INT32_MAX, &number, error);
+		request->flow.tid = (int32_t)number;
+		break;
+	case OPTION_TIME:
+		return parse_time_range(value, &request->flow, error);
+	case OPTION_VERIFY:
+		request->flow.verify = true;
+		break;
+	}
+	return r;
+}
+
+/* Applies a flag, and puts its name before any complaint. */
+static int take_option(struct request *request, int id, int index, struct ptbuf_error *error)
+{
+	const struct option *option = &long_options[MAX(index, 0)];
+	while (option->val != id)
+		option++;
+
+	struct ptbuf_error cause = { 0 };
+	int r = apply_option(request, option, optarg, &cause);
+	if (r >= 0)
+		return 0;
+	r = r == -ENOMEM ? r : -EINVAL;
+	if (strncmp(cause.message, "--", 2) == 0)
+		return FAIL(error, r, "%s", cause.message);
+	return FAIL(error, r, "--%s: %s", option->name, cause.message);
+}
+
+static int refuse_option(int id, char **argv, struct ptbuf_error *error)
+{
+	const char *word = argv[optind - 1];
+	if (id == ':')
+		return FAIL(error, -EINVAL, "%s needs a value: see ptdecode --help", word);
+	if (strncmp(word, "--", 2) != 0 && optopt > 0 && optopt < OPTION_ATT)
+		return FAIL(error, -EINVAL, "unknown option -%c: see ptdecode --help", optopt);
+	return FAIL(error, -EINVAL, "unknown option %s: see ptdecode --help", word);
+}
+
+static int check_flags_apply(const struct request *request, struct ptbuf_error *error)
+{
+	const struct {
+		bool given;
+		enum format_takes needs;
+		const char *what;
+	} uses[] = {
+		{ request->json, TAKES_JSON, "--json" },
+		{ request->flow.tid, TAKES_THREAD_AND_TIME, "--tid" },
+		{ request->flow.from_time || request->flow.to_time, TAKES_THREAD_AND_TIME, "--time" },
+		{ request->calls.function, TAKES_FUNCTION_AND_DEPTH, "--function" },
+		{ request->calls.depth, TAKES_FUNCTION_AND_DEPTH, "--depth" },
+		{ request->calls.min_ns, TAKES_MIN_DURATION, "--min-duration" },
+		{ request->last, TAKES_LAST, "--last" },
+		{ request->max_bytes, TAKES_MAX_SIZE, "--max-size" },
+		{ request->att_syntax, TAKES_SYNTAX, "--att" },
+		{ request->inputs.count > 1, TAKES_MANY_TRACES, "more than one trace" },
+	};
+	for (size_t i = 0; i < ARRAY_LENGTH(uses); i++) {
+		if (!uses[i].given || (request->format->takes & uses[i].needs))
+			continue;
+		char names[256] = "";
+		for (const struct format *format = formats; format->name; format++)
+			if (format->takes & uses[i].needs)
+				snprintf(strchr(names, '\0'), sizeof(names) - strlen(names), " %s", format->name);
+		return FAIL(error, -EINVAL, "%s does not take %s; these formats do:%s", request->format->name,
+			    uses[i].what, names);
+	}
+	return 0;
+}
+
+static int check_request(const struct request *request, struct ptbuf_error *error)
+{
+	if (!request->inputs.count)
+		return FAIL(error, -EINVAL, "name a trace, as in ptdecode trace.bin: see ptdecode --help");
+	if (request->format == &pack_action && !request->output_path)
+		return FAIL(error, -EINVAL, "--pack needs -o FILE for the packed copy");
+	if (request->format == &extract_action && request->output_path)
+		return FAIL(error, -EINVAL, "--extract writes beneath its directory, and does not take -o");
+	if (request->format->is_binary && !request->output_path && isatty(STDOUT_FILENO))
+		return FAIL(error, -EINVAL, "%s is binary: give -o FILE", request->format->name);
+	return check_flags_apply(request, error) ?: inputs_check_output(request, error);
+}
+
+int options_parse(int argc, char **argv, struct request *ret, struct ptbuf_error *error)
+{
+	*ret = (struct request){ 0 };
+	int r = 0;
+	for (int id, index = -1; r >= 0 && (id = getopt_long(argc, argv, "-:f:hj:o:V", long_options, &index)) >= 0;
+	     index = -1) {
+		if (id == 'h' || id == 'V') {
+			id == 'h' ? print_help() : (void)puts("ptdecode " PACKAGE_VERSION);
+			return OPTIONS_ANSWERED;
+		}
+		if (id == OPTION_ARGUMENT)
+			r = inputs_add(ret, optarg, false, error);
+		else if (id == '?' || id == ':')
+			r = refuse_option(id, argv, error);
+		else
+			r = take_option(ret, id, index, error);
+	}
+	for (; r >= 0 && optind < argc; optind++)
+		r = inputs_add(ret, argv[optind], false, error);
+	if (r < 0)
+		return r;
+
+	ret->format = ret->format ?: formats;
+	return check_request(ret, error);
+}
+
+void request_free(struct request *request)
+{
+	VEC_FOREACH(input, &request->inputs)
+		free(input->path);
+	VEC_FREE(&request->inputs);
+	VEC_FREE(&request->image_flags);
+	VEC_FREE(&request->setup_flags);
+}

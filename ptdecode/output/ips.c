@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* --format ips */
+#include "ptdecode/output/format.h"
+
+enum {
+	ADDRESS_DIGITS = 16,
+	LINE_SIZE = ADDRESS_DIGITS + 1,
+};
+
+static char *format_block(struct flow_block *block)
+{
+	char *text = flow_note_alloc(block, block->instructions * LINE_SIZE + COPY_STRIDE);
+	if (!text)
+		return NULL;
+
+	char *next = text;
+	uint64_t ip = block->ip;
+	for (unsigned i = 0; i < block->instructions; ip += block->sizes[i++]) {
+		next = put_hex(next, ip, ADDRESS_DIGITS);
+		*next++ = '\n';
+	}
+	return text;
+}
+
+static int write_blocks(void *context, struct flow_block *const *blocks, size_t count)
+{
+	struct writer *out = context;
+	for (size_t i = 0; i < count; i++) {
+		struct flow_block *block = blocks[i];
+		if (UNLIKELY(!block->note) && !(block->note = format_block(block)))
+			return -ENOMEM;
+		size_t size = block->instructions * LINE_SIZE;
+		out->next = copy_padded(writer_reserve(out, size), block->note, size);
+	}
+	return 0;
+}
+
+int write_ips(struct job *job)
+{
+	return job_decode_all(
+		job, &(struct flow_sink){ .detail = FLOW_BLOCKS, .context = &job->out, .blocks = write_blocks });
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* What the user asked for, checked and in the units that the formats work in. */
+#pragma once
+
+#include "base/vec.h"
+#include "ptdecode/flow/flow.h"
+
+struct request_input {
+	char *path;
+	bool raw; /* from --pt, so it may end in a byte range */
+};
+
+/* A flag that is applied later, to the image store or to each trace. */
+struct request_flag {
+	const char *name; /* without its dashes */
+	const char *value;
+};
+
+/* Which calls to show. All zeroes selects everything. */
+struct call_selection {
+	const char *function; /* only calls of this, and what they call */
+	uint32_t depth;       /* only this many levels */
+	uint64_t min_ns;
+};
+
+struct request {
+	VEC(struct request_input) inputs;
+	VEC(struct request_flag) image_flags;
+	VEC(struct request_flag) setup_flags;
+
+	const struct format *format;
+	const char *output_path;       /* NULL for standard output */
+	const char *extract_directory; /* --extract */
+	bool json;
+	bool att_syntax;
+	bool strict;
+
+	struct flow_options flow;
+	struct call_selection calls;
+	uint64_t last;      /* 0 when not given */
+	uint64_t max_bytes; /* likewise */
+};
