@@ -162,7 +162,7 @@ static void merge_extents(struct selection *selection)
 	selection->extents.count = count;
 }
 
-static int add_records(const struct selection *selection, struct trace_records *records)
+static int add_records(struct selection *selection, struct trace_records *records)
 {
 	uint8_t frame[ZSTD_COMPRESSBOUND(TRACE_RANGE_MAX)];
 	AUTO(ZSTD_freeCCtxp) ZSTD_CCtx *compressor = ZSTD_createCCtx();

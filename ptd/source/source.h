@@ -72,6 +72,8 @@ struct source_target {
 struct source_snapshot {
 	pid_t pid;     /* leave out rings that hold nothing of this process; 0 takes all */
 	bool at_fault; /* the process has just faulted: prefer what was kept of that moment, and re-arm */
+	pid_t tid;     /* with `ip`, which fault that was; 0 when unknown */
+	uint64_t ip;
 };
 
 struct source_counters {
@@ -151,6 +153,9 @@ void sink_sideband(struct session *session, const struct perf_event_header *reco
 /* The same for an MMAP2 whose file the traced process opened for us. `fd` is borrowed. */
 void sink_mapping(struct session *session, const struct perf_record_mmap2 *record, int fd);
 
+/* Whether the client may trace a running process. Ask before attaching to a descendant of a target. */
+bool sink_may_trace(struct session *session, pid_t pid);
+
 /* Has the session read a process's threads and mappings from /proc: after attaching to it, or after losing sideband. */
 void sink_running_process(struct session *session, pid_t pid);
 
@@ -210,6 +215,3 @@ struct probe_hit {
 	uint64_t duration;
 };
 void sink_probe(struct session *session, const struct probe_hit *hit);
-
-extern const struct source_type hw_source;
-extern const struct source_type soft_source;
