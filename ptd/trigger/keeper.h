@@ -2,7 +2,7 @@
 /*
  * Keeps the moment of a fault in a snapshot-mode PT ring from being overwritten before ptd has woken to copy it.
  *
- * When a core-dumping signal is delivered, the kernel copies the ring's newest 64 KiB aside as an AUX sample, out of
+ * When a core-dumping signal is delivered, the kernel copies the ring's newest 60 KiB aside as an AUX sample, out of
  * the reach of a crash handler and of other tasks on that CPU. Where it has aux_pause, it also pauses the thread's
  * trace, which saves the rest of the ring from the handler. The pause ends at the thread's next context switch, and the
  * keeper brings one about as soon as the event loop has nothing else to do.
