@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* The PMU as the rest of libptbuf and ptd see it. */
+#pragma once
+
+#include "base/cleanup.h"
+#include "base/vec.h"
+#include "libptbuf/host.h"
+#include "libptbuf/ptbuf.h"
+
+struct pmu_value {
+	char name[32];
+	uint64_t value;
+};
+
+struct pmu_values {
+	VEC(struct pmu_value) list;
+};
+
+struct ptbuf_pmu {
+	struct host host;
+	uint32_t type;
+	struct pmu_values capabilities;
+	struct pmu_values terms; /* each value is a mask of config bits */
+	uint64_t max_nonturbo_ratio;
+	uint32_t tsc_ctc_numerator, tsc_ctc_denominator;
+};
+
+DEFINE_CLEANUP(struct ptbuf_pmu *, ptbuf_pmu_close)
+
+/* A PMU with these capabilities and the architecture's terms, so that a software source parses events the same way. */
+int pmu_emulate(const struct pmu_value *capabilities, size_t count, struct ptbuf_pmu **ret, struct ptbuf_error *error);
+
+/* The value that `bits` gives a term. */
+uint64_t pmu_term_value(const struct ptbuf_pmu *pmu, uint64_t bits, const char *term);
+
+/*
+ * As ptbuf_pmu_parse_event(), but lowers the default psb_period until a ring of `ring_bytes` holds several PSBs, since
+ * decoding can start nowhere else.
+ */
+int pmu_parse_event_for_ring(const struct ptbuf_pmu *pmu, const char *text, uint64_t ring_bytes,
+			     struct ptbuf_config *ret, struct ptbuf_error *error);
+
+/* Applies each rule for which the driver would give a bare EINVAL. */
+int pmu_check_config(const struct ptbuf_pmu *pmu, const struct ptbuf_config *config, struct ptbuf_error *error);
+
+/* Spells out a config so that parsing it gives the same again. */
+void pmu_describe_config(const struct ptbuf_pmu *pmu, const struct ptbuf_config *config, char *buffer, size_t size);
+
+/* Whether the driver would take these ranges, for an event that is `per_task` or else CPU-wide. */
+int pmu_check_ranges(const struct ptbuf_pmu *pmu, const struct ptbuf_range *ranges, size_t count, bool per_task,
+		     struct ptbuf_error *error);

@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: MIT */
+#include "libptbuf/symbol.h"
+
+#include <gelf.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+#include "base/vec.h"
+
+DEFINE_CLEANUP(Elf *, elf_end)
+
+struct match {
+	struct code_extent extent;
+	bool is_global;
+	bool is_indirect;
+};
+
+struct matches {
+	VEC(struct match) list;
+};
+
+static void matches_free(struct matches *matches)
+{
+	VEC_FREE(&matches->list);
+}
+
+static int open_elf(int fd, const char *path, Elf **ret, struct ptbuf_error *error)
+{
+	elf_version(EV_CURRENT);
+	*ret = elf_begin(fd, ELF_C_READ, NULL);
+	if (!*ret || elf_kind(*ret) != ELF_K_ELF)
+		return FAIL(error, -ENOEXEC, "%s is not an ELF file", path);
+	return 0;
+}
+
+static bool next_code_segment(Elf *elf, int *index, GElf_Phdr *ret)
+{
+	while (gelf_getphdr(elf, (*index)++, ret))
+		if (ret->p_type == PT_LOAD && ret->p_flags & PF_X && ret->p_offset + ret->p_filesz > ret->p_offset)
+			return true;
+	return false;
+}
+
+/* A symbol with no size, as assembly code often has, reaches to the next one or to the end of its segment. */
+static uint64_t size_up_to_next(Elf_Data *table, uint64_t address, uint64_t limit)
+{
+	GElf_Sym symbol;
+	for (int i = 0; gelf_getsym(table, i, &symbol); i++)
+		if (symbol.st_value > address && symbol.st_shndx != SHN_ABS)
+			limit = MIN(limit, symbol.st_value - address);
+	return limit;
+}
+
+static bool locate(Elf *elf, Elf_Data *table, const GElf_Sym *symbol, struct code_extent *ret)
+{
+	GElf_Phdr segment;
+	for (int index = 0; next_code_segment(elf, &index, &segment);) {
+		uint64_t inside = symbol->st_value - segment.p_vaddr;
+		if (inside >= segment.p_filesz)
+			continue;
+		uint64_t room = segment.p_filesz - inside;
+		ret->offset = segment.p_offset + inside;
+		ret->size =
+			symbol->st_size ? MIN(symbol->st_size, room) : size_up_to_next(table, symbol->st_value, room);
+		return true;
+	}
+	return false;
+}
+
+static bool is_listed(const struct matches *matches, uint64_t offset)
+{
+	VEC_FOREACH(match, &matches->list)
+		if (match->extent.offset == offset)
+			return true;
+	return false;
+}
+
+static bool search_table(Elf *elf, Elf_Data *table, size_t strings, const char *wanted, struct matches *matches)
+{
+	GElf_Sym symbol;
+	for (int i = 0; gelf_getsym(table, i, &symbol); i++) {
+		const char *name = elf_strptr(elf, strings, symbol.st_name);
+		struct match match = { .is_global = GELF_ST_BIND(symbol.st_info) != STB_LOCAL,
+				       .is_indirect = GELF_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC };
+		if (!name || symbol.st_shndx == SHN_UNDEF || strcmp(name, wanted) != 0 ||
+		    !locate(elf, table, &symbol, &match.extent) || is_listed(matches, match.extent.offset))
+			continue;
+		if (!VEC_PUSH(&matches->list, match))
+			return false;
+	}
+	return true;
+}
+
+static int compare_offsets(const void *a, const void *b)
+{
+	return COMPARE(((const struct match *)a)->extent.offset, ((const struct match *)b)->extent.offset);
+}
+
+static const struct match *choose(const struct matches *matches, int occurrence)
+{
+	if (occurrence == SYMBOL_UNIQUE)
+		return matches->list.count == 1 ? matches->list.items : NULL;
+	if (occurrence != SYMBOL_GLOBAL)
+		return (size_t)occurrence <= matches->list.count ? &matches->list.items[occurrence - 1] : NULL;
+	VEC_FOREACH(match, &matches->list)
+		if (match->is_global)
+			return match;
+	return NULL;
+}
+
+int symbol_find(int fd, const char *path, const char *name, int occurrence, struct code_extent *ret,
+		struct ptbuf_error *error)
+{
+	AUTO(elf_endp) Elf *elf = NULL;
+	int r = open_elf(fd, path, &elf, error);
+	if (r < 0)
+		return r;
+
+	AUTO(matches_free) struct matches matches = { 0 };
+	bool is_stripped = true;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		GElf_Shdr header;
+		if (!gelf_getshdr(section, &header) || (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
+			continue;
+		is_stripped &= header.sh_type != SHT_SYMTAB;
+		if (!search_table(elf, elf_getdata(section, NULL), header.sh_link, name, &matches))
+			return FAIL_NO_MEMORY(error);
+	}
+	size_t count = matches.list.count;
+	if (!count)
+		return FAIL(error, -ENOENT, "unknown symbol '%s': %s has no such function%s", name, path,
+			    is_stripped ? " (it is stripped)" : "");
+
+	VEC_SORT(&matches.list, compare_offsets);
+	const struct match *match = choose(&matches, occurrence);
+	if (!match && occurrence == SYMBOL_GLOBAL)
+		return FAIL(error, -ENOENT, "no function named '%s' in %s is global: pick one with #1 to #%zu", name,
+			    path, count);
+	if (!match)
+		return FAIL(error, -EINVAL,
+			    "%s has %zu function%s named '%s': pick one by address order, '%s #1' to '%s #%zu'", path,
+			    count, count == 1 ? "" : "s", name, name, name, count);
+	if (match->is_indirect)
+		return FAIL(error, -EINVAL,
+			    "'%s' in %s only picks an implementation at load time (an IFUNC): name that one", name,
+			    path);
+	*ret = match->extent;
+	return 0;
+}
+
+int symbol_find_all_code(int fd, const char *path, struct code_extent *ret, struct ptbuf_error *error)
+{
+	AUTO(elf_endp) Elf *elf = NULL;
+	int r = open_elf(fd, path, &elf, error);
+	if (r < 0)
+		return r;
+
+	uint64_t start = UINT64_MAX, end = 0;
+	GElf_Phdr segment;
+	for (int index = 0; next_code_segment(elf, &index, &segment);) {
+		start = MIN(start, segment.p_offset);
+		end = MAX(end, segment.p_offset + segment.p_filesz);
+	}
+	if (!end)
+		return FAIL(error, -ENOEXEC, "%s has no executable segment", path);
+	*ret = (struct code_extent){ start, end - start };
+	return 0;
+}

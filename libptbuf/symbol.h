@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* Finds code in an ELF file, as offsets in that file. The file is untrusted, so ptd itself never calls these. */
+#pragma once
+
+#include "libptbuf/ptbuf.h"
+
+struct code_extent {
+	uint64_t offset;
+	uint64_t size;
+};
+
+enum {
+	SYMBOL_UNIQUE = -1, /* there must be just one of that name */
+	SYMBOL_GLOBAL = 0,  /* the global one; 1 and up count all of that name by address */
+};
+
+/* Looks in both symbol tables. `path` is for messages. -ENOENT when the symbol is not there. */
+int symbol_find(int fd, const char *path, const char *name, int occurrence, struct code_extent *ret,
+		struct ptbuf_error *error);
+
+/* From the start of the first executable segment to the end of the last. */
+int symbol_find_all_code(int fd, const char *path, struct code_extent *ret, struct ptbuf_error *error);

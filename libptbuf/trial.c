@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+/* Nothing in sysfs says whether ToPA interrupts reach a guest, so the only way to know is to cause some. */
+#include <sys/resource.h>
+
+#include "libptbuf/event.h"
+
+enum {
+	BYTES_PER_CALL = 6, /* at least: a TIP packet for the call and one for the return */
+	WATERMARKS_TO_CROSS = 2,
+	CALLS = WATERMARKS_TO_CROSS * EVENT_MIN_AUX_BYTES / EVENT_WAKEUPS_PER_RING / BYTES_PER_CALL + 100,
+};
+
+static void do_nothing(void)
+{
+}
+
+static long count_switches(void)
+{
+	struct rusage usage = { 0 };
+	getrusage(RUSAGE_THREAD, &usage);
+	return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+static long count_aux_records(struct ptbuf_ring *ring)
+{
+	long count = 0;
+	for (const struct perf_event_header *record; ptbuf_ring_next_record(ring, &record, NULL) > 0;)
+		count += record->type == PERF_RECORD_AUX;
+	return count;
+}
+
+static int try_once(const struct ptbuf_pmu *pmu, struct event_trial *ret, struct ptbuf_error *error)
+{
+	struct ptbuf_config config;
+	struct ptbuf_event_options options = { .size = sizeof(options),
+					       .config = &config,
+					       .aux_bytes = EVENT_MIN_AUX_BYTES };
+	AUTO(ptbuf_event_closep) struct ptbuf_event *event = NULL;
+	int r = ptbuf_pmu_parse_event(pmu, "intel_pt/noretcomp/u", &config, error);
+	if (r >= 0)
+		r = ptbuf_event_open(pmu, &options, &event, error);
+	long switches_before = count_switches();
+	if (r >= 0)
+		r = ptbuf_event_enable(event, error);
+	if (r < 0)
+		return r;
+
+	void (*volatile indirect)(void) = do_nothing;
+	for (int i = 0; i < CALLS; i++)
+		indirect();
+
+	/* While the event is enabled, only an interrupt or a switch to another task writes an AUX record. */
+	long records = count_aux_records(event->ring);
+	ret->interrupts_arrive = records > count_switches() - switches_before;
+	ret->clock_is_tsc = ptbuf_ring_control_page(event->ring)->cap_user_time_zero;
+	return 0;
+}
+
+int event_run_trial(const struct ptbuf_pmu *pmu, struct event_trial *ret, struct ptbuf_error *error)
+{
+	/* A switch can come without a record, so one failure proves little. */
+	int r = try_once(pmu, ret, error);
+	return r < 0 || ret->interrupts_arrive ? r : try_once(pmu, ret, error);
+}
