@@ -30,7 +30,8 @@ enum ip_form {
 
 enum {
 	TNT_EMPTY = 1, /* the bits gather below a stop bit */
-	TNT_FULL = 1 << 6,
+	TNT_PACKET_BITS = 6,
+	TNT_GATHERED_BITS = 9 * TNT_PACKET_BITS, /* making several packets at once saves mispredicted branches */
 	MIN_PSB_BYTES = 2048,
 	MIN_PSBS_PER_RING = 8, /* a snapshot is of no use before its first */
 	MAX_MTC_STEP = 128,    /* an MTC's 8 bits cannot tell of a much longer silence */
@@ -39,7 +40,7 @@ enum {
 
 static struct stream *stream;
 static Bool enabled;
-static UWord tnt = TNT_EMPTY;
+UWord encoder_tnt = TNT_EMPTY;
 
 /* Packets gather here. Past `batch_limit`, the next branch calls checkpoint(); the rest is room to get there. */
 static UChar batch[SOFT_WRITE_AHEAD];
@@ -110,11 +111,33 @@ static inline void stamp(void)
 		put_timing();
 }
 
+/* Leaves the bits that do not fill a packet. */
+static inline void put_full_tnts(void)
+{
+	const UWord stop_bit = 1 << TNT_PACKET_BITS;
+	UWord bits = encoder_tnt;
+	UChar *out = cursor;
+	UInt count = 63 - __builtin_clzl(bits);
+	while (count >= TNT_PACKET_BITS) {
+		count -= TNT_PACKET_BITS;
+		*out++ = ((bits >> count) % stop_bit | stop_bit) << 1;
+	}
+	cursor = out;
+	encoder_tnt = bits % (1UL << count) | 1UL << count;
+}
+
 static inline void flush_tnt(void)
 {
-	if (tnt != TNT_EMPTY)
-		*cursor++ = tnt << 1;
-	tnt = TNT_EMPTY;
+	if (encoder_tnt >> TNT_PACKET_BITS)
+		put_full_tnts();
+	*cursor = encoder_tnt << 1;
+	cursor += encoder_tnt != TNT_EMPTY;
+	encoder_tnt = TNT_EMPTY;
+}
+
+UWord encoder_tnt_limit(void)
+{
+	return 1UL << (settings.mtc | settings.cyc ? TNT_PACKET_BITS : TNT_GATHERED_BITS);
 }
 
 /* Comes before any packet that says where the flow went. */
@@ -215,7 +238,7 @@ void encoder_reset(void)
 {
 	stream = NULL;
 	enabled = False;
-	tnt = TNT_EMPTY;
+	encoder_tnt = TNT_EMPTY;
 	cursor = batch;
 }
 
@@ -231,7 +254,7 @@ void encoder_mute(Bool muted)
 
 ULong encoder_progress(void)
 {
-	return (stream->size + (cursor - batch)) * TNT_FULL + tnt;
+	return (stream->size + (cursor - batch)) << 32 ^ encoder_tnt;
 }
 
 void encoder_enable(Addr ip)
@@ -300,19 +323,19 @@ void encoder_stop(Addr next_ip)
 	stream->stopped = stream->muted = True;
 }
 
-static __attribute__((noinline)) void put_full_tnt(Addr next_ip)
+__attribute__((noinline)) void encoder_make_tnt_room(Addr next_ip)
 {
 	stamp();
-	flush_tnt();
+	put_full_tnts();
 	if (cursor >= batch_limit)
 		checkpoint(next_ip);
 }
 
 void encoder_conditional(UWord taken, Addr target, Addr next_ip)
 {
-	tnt = tnt * 2 + taken;
-	if (tnt >= TNT_FULL)
-		put_full_tnt(taken ? target : next_ip);
+	encoder_tnt = encoder_tnt * 2 + taken;
+	if (encoder_tnt >= encoder_tnt_limit())
+		encoder_make_tnt_room(taken ? target : next_ip);
 }
 
 void encoder_direct_call(Addr return_address)

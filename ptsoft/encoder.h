@@ -52,6 +52,14 @@ void encoder_branch_out_of_range(Addr target);
 void encoder_fall_out_of_range(Addr next_ip);
 void encoder_stop(Addr next_ip);
 
+/*
+ * The outcomes of conditional branches that are in no packet yet, below a stop bit. Generated code may shift one more
+ * in by itself, provided that it has first called encoder_make_tnt_room() if the value was at the limit or above.
+ */
+extern UWord encoder_tnt;
+UWord encoder_tnt_limit(void);
+void encoder_make_tnt_room(Addr next_ip);
+
 void encoder_conditional(UWord taken, Addr target, Addr next_ip);
 void encoder_direct_call(Addr return_address);
 void encoder_indirect_call(Addr target, Addr return_address);

@@ -5,6 +5,7 @@
 #include "ptsoft/filter.h"
 #include "ptsoft/link.h"
 #include "ptsoft/probe.h"
+#include "ptsoft/prune.h"
 #include "pub_tool_options.h"
 
 struct block {
@@ -12,6 +13,7 @@ struct block {
 	const VexGuestLayout *layout;
 	struct branch branch; /* the instruction being copied */
 	Bool traced;          /* it is in range, and its packet is still to be made */
+	Bool has_tnt_room;    /* for one bit, since the start of the block */
 	Bool tracing_enabled; /* known to be, when that instruction runs */
 };
 
@@ -49,7 +51,7 @@ static void add_branch(struct block *block, IRExpr *taken, IRExpr *target)
 {
 	enum branch_kind kind = block->branch.kind;
 	IRExpr *next = word(block->branch.next);
-	block->traced = False;
+	block->has_tnt_room = block->traced = False;
 	if (may_leave_range(&block->branch)) {
 		ADD_CALL(block, filter_branch, mkIRExprVec_4(word(kind), taken, target, next));
 		block->tracing_enabled = False;
@@ -72,6 +74,51 @@ static void add_conditional(struct block *block, IRExpr *condition, Bool inverte
 	if (inverted)
 		taken = assign(block, Ity_I64, IRExpr_Binop(Iop_Xor64, taken, word(1)));
 	add_branch(block, taken, word(block->branch.target));
+}
+
+static IRExpr *load_tnt(struct block *block)
+{
+	return assign(block, Ity_I64, IRExpr_Load(Iend_LE, Ity_I64, word((Addr)&encoder_tnt)));
+}
+
+static void store_tnt(struct block *block, IRExpr *shifted, Bool taken)
+{
+	IRExpr *value = taken ? assign(block, Ity_I64, IRExpr_Binop(Iop_Add64, shifted, word(1))) : shifted;
+	addStmtToIRSB(block->out, IRStmt_Store(Iend_LE, word((Addr)&encoder_tnt), value));
+}
+
+/* At the start of the block, where a call has no registers to save. */
+static void reserve_tnt_bit(struct block *block, Addr address)
+{
+	IRDirty *call =
+		unsafeIRDirty_0_N(0, "encoder_make_tnt_room", encoder_make_tnt_room, mkIRExprVec_1(word(address)));
+	call->guard = assign(block, Ity_I1, IRExpr_Binop(Iop_CmpLE64U, word(encoder_tnt_limit()), load_tnt(block)));
+	addStmtToIRSB(block->out, IRStmt_Dirty(call));
+	block->has_tnt_room = True;
+}
+
+static void copy_conditional_exit(struct block *block, IRStmt *exit)
+{
+	Bool exit_is_taken = exit->Ist.Exit.dst->Ico.U64 == block->branch.target;
+	if (!block->has_tnt_room) {
+		add_conditional(block, exit->Ist.Exit.guard, !exit_is_taken);
+		addStmtToIRSB(block->out, exit);
+		return;
+	}
+	/* Storing one outcome before the exit and the other after it is cheaper than computing the bit. */
+	IRExpr *shifted = assign(block, Ity_I64, IRExpr_Binop(Iop_Shl64, load_tnt(block), IRExpr_Const(IRConst_U8(1))));
+	store_tnt(block, shifted, exit_is_taken);
+	addStmtToIRSB(block->out, exit);
+	store_tnt(block, shifted, !exit_is_taken);
+	block->has_tnt_room = block->traced = False;
+}
+
+static Bool has_side_exit(const IRSB *in)
+{
+	for (Int i = 0; i < in->stmts_used; i++)
+		if (in->stmts[i]->tag == Ist_Exit && in->stmts[i]->Ist.Exit.jk == Ijk_Boring)
+			return True;
+	return False;
 }
 
 static Bool has_timed_probe(void)
@@ -158,6 +205,9 @@ IRSB *instrument_block(VgCallbackClosure *closure, IRSB *in, const VexGuestLayou
 {
 	(void)extents, (void)host, (void)guest_word, (void)host_word;
 	struct block block = { .out = deepCopyIRSBExceptStmts(in), .layout = layout };
+	/* Probes read the stack pointer between instructions. */
+	if (!settings.probe_count)
+		prune_register_writes(in);
 
 	for (Int i = 0; i < in->stmts_used; i++) {
 		IRStmt *statement = in->stmts[i];
@@ -167,13 +217,15 @@ IRSB *instrument_block(VgCallbackClosure *closure, IRSB *in, const VexGuestLayou
 			addStmtToIRSB(block.out, statement);
 			if (address == closure->readdr && address != closure->nraddr)
 				ADD_CALL(&block, follow_redirect, mkIRExprVec_2(word(closure->nraddr), word(address)));
+			if (address == closure->nraddr && !settings.range_count && has_side_exit(in))
+				reserve_tnt_bit(&block, address);
 			begin_instruction(&block, address, statement->Ist.IMark.len);
 			continue;
 		}
 		if (statement->tag == Ist_Exit && block.traced && block.branch.kind == CONDITIONAL)
-			add_conditional(&block, statement->Ist.Exit.guard,
-					statement->Ist.Exit.dst->Ico.U64 != block.branch.target);
-		addStmtToIRSB(block.out, statement);
+			copy_conditional_exit(&block, statement);
+		else
+			addStmtToIRSB(block.out, statement);
 		if (block.branch.kind == DIVISION)
 			pin_division(&block, statement);
 	}
