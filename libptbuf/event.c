@@ -13,12 +13,12 @@
 #include "libptbuf/ring.h"
 #include "libptbuf/trace/format.h"
 
-int event_syscall(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu, int group_fd)
+int event_syscall(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu)
 {
 	unsigned long flags = PERF_FLAG_FD_CLOEXEC | (scope == PTBUF_SCOPE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
 	struct perf_event_attr copy = *attr; /* the kernel may write to it */
 	int fd = syscall(SYS_perf_event_open, &copy, scope == PTBUF_SCOPE_CPU ? -1 : target,
-			 scope == PTBUF_SCOPE_THREAD ? -1 : cpu, group_fd, flags);
+			 scope == PTBUF_SCOPE_THREAD ? -1 : cpu, -1, flags);
 	return fd < 0 ? -errno : fd;
 }
 
@@ -121,7 +121,7 @@ static int open_descriptor(struct ptbuf_event *event, const struct perf_event_at
 {
 	if (!VEC_RESERVE(&event->fds, 1))
 		return FAIL_NO_MEMORY(error);
-	int fd = event_syscall(attr, event->scope, target, event->cpu, -1);
+	int fd = event_syscall(attr, event->scope, target, event->cpu);
 	if (fd < 0)
 		return event_explain(event->pmu, attr, event->scope, fd, error);
 	event->fds.items[event->fds.count++] = fd;
@@ -247,11 +247,6 @@ int ptbuf_event_disable(struct ptbuf_event *event, struct ptbuf_error *error)
 {
 	event->enabled = false;
 	return control(event, PERF_EVENT_IOC_DISABLE, NULL, "disable", error);
-}
-
-bool event_can_flush(const struct ptbuf_event *event)
-{
-	return ptbuf_pmu_capability(event->pmu, "num_address_ranges");
 }
 
 /* Setting a filter, even the same or none, stops and restarts the event within one interrupt of its CPU. */

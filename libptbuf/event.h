@@ -45,7 +45,7 @@ struct ptbuf_event {
 DEFINE_CLEANUP(struct ptbuf_event *, ptbuf_event_close)
 
 /* perf_event_open(2) for a scope, close-on-exec. Returns the descriptor or a negative errno. */
-int event_syscall(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu, int group_fd);
+int event_syscall(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu);
 
 /* Words the failure `code` of event_syscall() and yields it. */
 int event_explain(const struct ptbuf_pmu *pmu, const struct perf_event_attr *attr, enum ptbuf_scope scope, int code,
@@ -64,10 +64,7 @@ void event_remove_thread(struct ptbuf_event *event, int fd);
 /* Takes the records of the event's own data area, noting losses. Drains do this themselves. */
 int event_read_records(struct ptbuf_event *event, struct ptbuf_error *error);
 
-/* Whether event_flush() works on this CPU: it needs address ranges. */
-bool event_can_flush(const struct ptbuf_event *event);
-
-/* Makes all trace written so far readable, without the traced task running untraced for a moment. */
+/* Makes all trace written so far readable, with no moment untraced. It needs a CPU that has address ranges. */
 int event_flush(struct ptbuf_event *event, struct ptbuf_error *error);
 
 struct event_trial {

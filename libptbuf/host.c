@@ -142,6 +142,13 @@ uint64_t host_memory_budget(const struct host *host)
 	return host->mlock_bytes_per_cpu * CPU_COUNT(&host->online_cpus) + host->memlock_limit;
 }
 
+uint64_t host_signal_tracepoint(const char *root, const struct host *host)
+{
+	if (!host->has_sys_admin && !host->has_perfmon)
+		return 0;
+	return read_number_field(root, "sys/kernel/tracing/events/signal/signal_deliver/id", "", 10);
+}
+
 /* An AUX area is the only perf mapping that does not start at offset 0. */
 static bool has_aux_mapping(const char *root, long pid)
 {

@@ -39,5 +39,8 @@ int host_check_permission(const struct host *host, bool cpu_wide, bool kernel, s
 
 uint64_t host_memory_budget(const struct host *host);
 
+/* The id of the signal_deliver tracepoint; 0 when tracefs is out of reach or this process may not use it. */
+uint64_t host_signal_tracepoint(const char *root, const struct host *host);
+
 /* Lists processes that have an AUX ring mapped, as "perf (pid 12), ptd (pid 34)". False when none can be seen. */
 bool host_name_tracers(const char *root, char *buffer, size_t size);

@@ -45,6 +45,11 @@ static void copy_out(const struct area *area, uint64_t position, size_t size, vo
 	       view.parts[1].iov_len);
 }
 
+void ring_copy_aux(const struct ptbuf_ring *ring, uint64_t position, size_t size, void *buffer)
+{
+	copy_out(&ring->aux, position, size, buffer);
+}
+
 void ring_view_truncate(struct ptbuf_view *view, size_t size)
 {
 	view->size = MIN(view->size, size);

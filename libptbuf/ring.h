@@ -21,6 +21,9 @@ int ring_map_backward(int event_fd, uint64_t data_bytes, struct ptbuf_ring **ret
  */
 size_t ring_copy_backward(struct ptbuf_ring *ring, void *buffer, bool *ret_wrapped);
 
+/* Copies bytes of the AUX area, wherever its head and tail are. */
+void ring_copy_aux(const struct ptbuf_ring *ring, uint64_t position, size_t size, void *buffer);
+
 /* Shortens a view to its first `size` bytes. */
 void ring_view_truncate(struct ptbuf_view *view, size_t size);
 

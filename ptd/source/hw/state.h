@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The hw source from inside.
+ *
+ * The kernel can follow new threads and children only with events that are bound to a CPU. So each CPU is a `lane`
+ * with one set of rings, and each thread that we attach to gets a `tap` on every lane: a set of events that it and its
+ * descendants inherit, all writing to that lane's rings. A cgroup or a CPU is a single tap on each lane.
+ */
+#pragma once
+
+#include <uthash.h>
+
+#include "base/error.h"
+#include "libptbuf/event.h"
+#include "libptbuf/ring.h"
+#include "ptd/source/source.h"
+#include "ptd/trigger/keeper.h"
+
+/* Sideband has events of its own, so that it goes on while tracing is off. */
+enum channel {
+	CHANNEL_TASKS,    /* MMAP2, COMM, FORK and EXIT: never overwritten, and read at once */
+	CHANNEL_SWITCHES, /* the bulk of the sideband: overwritten in snapshot mode */
+	CHANNEL_TRACE,
+	CHANNEL_COUNT
+};
+
+enum {
+	FINGERPRINT_BYTES = 64,
+	MAX_RANGES = 8, /* the most that CPUID can announce is 7 */
+};
+
+struct tap {
+	int fds[CHANNEL_COUNT]; /* -1 for a channel that is not in use; the lane's event owns that of CHANNEL_TRACE */
+	struct fault_members keeper_fds;
+	bool ended;
+};
+
+/* Where tracing was off. The kernel does not count a snapshot ring's laps, so the bytes before it show if it is stale.
+ */
+struct gap_mark {
+	uint64_t offset;
+	uint64_t time, duration;
+	uint8_t fingerprint[FINGERPRINT_BYTES];
+};
+
+struct itrace_start {
+	struct perf_event_header header;
+	uint32_t pid, tid;
+	struct trace_sample_id id;
+};
+
+struct lane {
+	struct hw *hw;
+	int cpu;
+	bool is_traced;       /* the others only report mappings, for tasks that may move to a traced CPU */
+	VEC(struct tap) taps; /* the first owns the rings, and stays */
+	struct ptbuf_event *event;
+	struct ptbuf_ring *rings[CHANNEL_COUNT]; /* but for CHANNEL_TRACE's, which is the event's */
+	sd_event_source *watches[CHANNEL_COUNT]; /* on any one tap that has not ended */
+
+	/* Full mode */
+	bool is_running; /* a traced task is on the CPU, so the head may be stale */
+	bool gave_trace; /* since the last round */
+
+	/* Snapshot mode */
+
+	VEC(struct gap_mark) marks;
+	VEC(struct itrace_start) starts; /* all that names a thread which was running before its tap was there */
+};
+
+struct task {
+	pid_t tid, pid;
+	bool before_exec; /* its mappings are about to go */
+	bool in_exec;     /* it has its new name but no mapping yet */
+	char comm[16];
+	UT_hash_handle hh;
+};
+
+struct ring_sizes {
+	uint64_t trace, tasks, switches;
+};
+
+struct sideband_entry {
+	uint64_t time;
+	size_t offset;
+};
+
+struct hw {
+	struct source source;
+	struct session *session;
+	sd_event *loop;
+	const struct source_request *request;
+	struct ptbuf_pmu *pmu;
+	struct ptbuf_config config;
+	enum ptbuf_scope scope;
+	enum ptbuf_mode mode;
+	struct ring_sizes sizes;
+	VEC(struct lane) lanes; /* never resized once open() has filled it */
+	struct task *tasks;     /* those in scope, by tid */
+
+	bool is_paused, is_stopped;
+	uint64_t paused_at;
+	uint64_t latest_time; /* in any record */
+
+	struct trace_records batch; /* sideband that is waiting to be put in order */
+	VEC(struct sideband_entry) batch_order;
+
+	bool output_is_behind;
+	sd_event_source *flush_timer; /* only when ToPA interrupts do not arrive */
+	uint64_t flush_interval_us;
+
+	const struct source_filter *filters;
+	size_t filter_count;
+	bool filters_are_stale; /* a file in them was mapped since the kernel was last given them */
+	bool told_of_pinned_filter;
+
+	struct fault_keeper *keeper; /* NULL unless crashes are wanted and the kernel lets us sample at them */
+};
+
+/* ---- hw.c ---- */
+
+uint64_t hw_now(struct hw *hw);
+
+/* Reports a loss in a lane's trace. */
+void hw_report_loss(struct lane *lane, enum trace_loss_cause cause, uint64_t position, uint64_t time,
+		    uint64_t duration);
+
+/* Hands a lane's trace to the session. False as from sink_trace(). */
+bool hw_report_trace(struct lane *lane, const struct ptbuf_view *view);
+
+/* ---- sizes.c ---- */
+
+/* Chooses hw->sizes, with trace rings of at most `limit` unless the user named a size. */
+int sizes_choose(struct hw *hw, uint64_t limit, struct ptbuf_error *error);
+
+/* Tells the user if the rings are not as large as expected. */
+void sizes_announce(struct hw *hw);
+
+/* ---- lane.c ---- */
+
+struct perf_event_attr lane_sideband_attr(void);
+
+/* Adds a tap with tracing still off; the first also maps the rings. `target` is as in ptbuf_event_options. */
+int lane_add_tap(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error);
+
+/* These two act on the tap that was added last. */
+void lane_enable_tap(struct lane *lane, bool at_exec);
+void lane_drop_tap(struct lane *lane);
+
+/* Closes taps whose tasks have all gone, and watches one that is left. A wake-up may be missed, so drain afterwards. */
+int lane_watch(struct lane *lane, struct ptbuf_error *error);
+
+/* Closes everything; taps may be added again. */
+void lane_close(struct lane *lane);
+
+/* ---- attach.c ---- */
+
+int attach_process(struct hw *hw, const struct source_target *target, struct ptbuf_error *error);
+
+/* Starts tracing the request's cgroup or CPUs. */
+int attach_cpu_wide(struct hw *hw, struct ptbuf_error *error);
+
+/* ---- tasks.c ---- */
+
+struct task *tasks_find(struct hw *hw, pid_t tid);
+
+/* NULL when memory ran out. */
+struct task *tasks_add(struct hw *hw, pid_t pid, pid_t tid);
+
+/* Learns from a sideband record, just before the session gets it. */
+void tasks_observe(struct hw *hw, const struct perf_event_header *record);
+
+/* After records were lost: drops tasks that are gone, and has the session read the rest again. */
+void tasks_resynchronize(struct hw *hw);
+void tasks_free(struct hw *hw);
+
+/* ---- sideband.c ---- */
+
+const struct trace_sample_id *sideband_id(const struct perf_event_header *record);
+
+/* Puts a record in the batch. */
+void sideband_queue(struct hw *hw, const struct perf_event_header *record);
+
+/* An event's on_start, with a lane as its context. */
+void sideband_take_start(void *context, const struct perf_event_header *record);
+
+/* Hands the batch over in order of time. */
+void sideband_deliver(struct hw *hw);
+
+/* Queues what the rings hold, except overwritten switches, and delivers. */
+void sideband_drain(struct hw *hw);
+
+/* ---- full.c ---- */
+
+/* Finds out whether ToPA interrupts arrive, and otherwise starts flushing. Call it before any tap is added. */
+void full_start(struct hw *hw);
+void full_drain(struct hw *hw);
+
+/* Also fetches the trace of running tasks, where that costs no gap, and watches the rings again. */
+void full_catch_up(struct hw *hw);
+
+/* Records that tracing has been off since `since`. It must still be. */
+void full_note_gap(struct lane *lane, uint64_t since);
+
+/* ---- snapshot.c ---- */
+
+int snapshot_take(struct hw *hw, const struct source_snapshot *which, struct ptbuf_error *error);
+
+/* As full_note_gap(), for later snapshots. */
+void snapshot_note_gap(struct lane *lane, uint64_t since);
+
+/* ---- filters.c ---- */
+
+int filters_set(struct hw *hw, const struct source_filter *filters, size_t count, struct ptbuf_error *error);
+
+/* Gives the kernel the present filters in the form that suits what the traced processes have mapped. */
+int filters_apply(struct hw *hw, struct ptbuf_error *error);
+
+/* Tells the session which addresses the filters cover: in one new mapping, or in every process. */
+void filters_report_mapping(struct hw *hw, const struct perf_record_mmap2 *record);
+void filters_report_all(struct hw *hw);
