@@ -305,7 +305,13 @@ static size_t locate(const struct landmark *landmark, const uint8_t *trace, size
 	return found ? found - trace + landmark->size : 0;
 }
 
-/* A thread may have faulted at the same place before, and on another CPU. */
+static uint64_t time_apart(const struct landmark *landmark, const struct process_fault *fault)
+{
+	uint64_t time = fault->time ?: UINT64_MAX;
+	return MAX(time, landmark->time) - MIN(time, landmark->time);
+}
+
+/* One place can take several signals: a handler that raises its signal again gets it where the fault was. */
 static const struct landmark *find_fault(const struct fault_keeper *keeper, const struct process_fault *fault,
 					 const struct cpu_keeper **ret_cpu)
 {
@@ -314,7 +320,7 @@ static const struct landmark *find_fault(const struct fault_keeper *keeper, cons
 		note_new_samples(*cpu);
 		for (size_t n = 0; (landmark = nth_newest(*cpu, n)); n++)
 			if (landmark->tid == fault->tid && landmark->ip == fault->ip &&
-			    (!best || landmark->time > best->time)) {
+			    (!best || time_apart(landmark, fault) < time_apart(best, fault))) {
 				best = landmark;
 				*ret_cpu = *cpu;
 			}
