@@ -121,7 +121,9 @@ static void watch_return(const struct probe *probe, struct placement *placement,
 	for (size_t i = 0; i < probe->return_count; i++)
 		if (placement->returns[i].address == address)
 			return;
-	struct breakpoint *reused = &placement->returns[placement->next_return++ % probe->return_count];
+	struct breakpoint *reused = &placement->returns[placement->next_return++];
+	if (placement->next_return >= probe->return_count)
+		placement->next_return = 0;
 	struct call_site dropped = { placement->entry.address, reused->address };
 	breakpoint_move(reused, address);
 	bpf_map_delete_elem(program_map(&probe->program, "sites"), &dropped);

@@ -18,7 +18,7 @@ cached() {
 		[[ -d $folder ]] && exit
 		rm -rf "$folder.new"
 		mkdir "$folder.new"
-		cd "$folder.new"
+		cd "$folder.new" || exit
 		"$@" >&2
 		mv "$folder.new" "$folder"
 	) 9>"$folder.lock"

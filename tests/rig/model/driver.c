@@ -43,12 +43,12 @@ static typeof(perf_event_itrace_started) *kernel_itrace_started;
 #include <intel/pt.c> /* NOLINT(bugprone-suspicious-include): its functions are static */
 
 /* These keep PT apart from LBR and BTS, which the guest does not have. */
-int x86_add_exclusive(unsigned int what)
+int x86_add_exclusive(unsigned int what __always_unused)
 {
 	return 0;
 }
 
-void x86_del_exclusive(unsigned int what)
+void x86_del_exclusive(unsigned int what __always_unused)
 {
 }
 

@@ -13,7 +13,8 @@
 /* The unit's interrupt can arrive between pieces. */
 #define PIECE_SIZE 64
 
-static ssize_t feed_write(struct file *file, const char __user *bytes, size_t size, loff_t *position)
+static ssize_t feed_write(struct file *file __always_unused, const char __user *bytes, size_t size,
+			  loff_t *position __always_unused)
 {
 	size_t taken = 0;
 

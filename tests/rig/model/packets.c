@@ -73,7 +73,7 @@ static void put_ip(struct unit *unit, enum opcode opcode, u64 ip)
 	enum ip_form form = changed <= U16_MAX ? IP_LOW_16 : changed <= U32_MAX ? IP_LOW_32 : IP_SIGN_EXTENDED_48;
 
 	flush_tnt(unit);
-	put(unit, opcode | form, 1);
+	put(unit, (u8)opcode | form, 1);
 	put(unit, ip, 2 * (form >> 5));
 	encoder->last_ip = ip;
 	encoder->have_last_ip = true;

@@ -57,7 +57,7 @@ void step_catch_up(struct unit *unit)
 		retire(unit, current_pt_regs());
 }
 
-static void on_user_return(struct user_return_notifier *notifier)
+static void on_user_return(struct user_return_notifier *notifier __always_unused)
 {
 	struct unit *unit = this_cpu_ptr(&units);
 	struct stepper *stepper = &unit->stepper;
@@ -77,7 +77,7 @@ static void on_user_return(struct user_return_notifier *notifier)
 	regs->flags = stepper->armed ? regs->flags | X86_EFLAGS_TF : regs->flags & ~X86_EFLAGS_TF;
 }
 
-static void on_system_call(void *data, struct pt_regs *regs, long number)
+static void on_system_call(void *data __always_unused, struct pt_regs *regs, long number __always_unused)
 {
 	unsigned long flags;
 
@@ -122,7 +122,7 @@ static int on_invalid_opcode(struct unit *unit, struct pt_regs *regs)
 	return NOTIFY_STOP;
 }
 
-static int on_exception(struct notifier_block *block, unsigned long kind, void *data)
+static int on_exception(struct notifier_block *block __always_unused, unsigned long kind, void *data)
 {
 	struct die_args *trap = data;
 
@@ -137,13 +137,13 @@ static int on_exception(struct notifier_block *block, unsigned long kind, void *
 
 static struct notifier_block exception_notifier = { .notifier_call = on_exception };
 
-static void find_sys_enter(struct tracepoint *tracepoint, void *data)
+static void find_sys_enter(struct tracepoint *tracepoint, void *data __always_unused)
 {
 	if (strcmp(tracepoint->name, "sys_enter") == 0)
 		sys_enter = tracepoint;
 }
 
-static void watch_user_returns(void *data)
+static void watch_user_returns(void *data __always_unused)
 {
 	struct user_return_notifier *notifier = this_cpu_ptr(&return_notifiers);
 
@@ -151,7 +151,7 @@ static void watch_user_returns(void *data)
 	user_return_notifier_register(notifier);
 }
 
-static void unwatch_user_returns(void *data)
+static void unwatch_user_returns(void *data __always_unused)
 {
 	user_return_notifier_unregister(this_cpu_ptr(&return_notifiers));
 }

@@ -23,7 +23,7 @@
 
 DEFINE_PER_CPU(struct unit, units);
 
-static void deliver_interrupt(struct irq_work *work)
+static void deliver_interrupt(struct irq_work *work __always_unused)
 {
 	driver_interrupt();
 }
