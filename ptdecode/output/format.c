@@ -6,11 +6,23 @@
 enum {
 	TAKES_FLOW = TAKES_MANY_TRACES | TAKES_THREAD_AND_TIME,
 	TAKES_STACKS = TAKES_FLOW | TAKES_FUNCTION_AND_DEPTH,
+	TAKES_CALLS = TAKES_STACKS | TAKES_MIN_DURATION,
 };
 
 const struct format formats[] = {
 	{ "stats", "totals, threads and gaps", write_stats, .takes = TAKES_FLOW | TAKES_JSON },
-	{ "ips", "the address of each instruction", write_ips, .takes = TAKES_FLOW | TAKES_LAST, .is_listing = true },
+	{ "profile", "exact calls and instructions for each function", write_profile,
+	  .takes = TAKES_CALLS | TAKES_JSON },
+	{ "calls", "each call, indented, with its time", write_calls, .takes = TAKES_CALLS | TAKES_JSON | TAKES_LAST,
+	  .is_listing = true },
+	{ "branches", "each taken branch", write_branches, .takes = TAKES_STACKS | TAKES_JSON | TAKES_LAST,
+	  .is_listing = true },
+	{ "insns", "each instruction, with its source line", write_insns,
+	  .takes = TAKES_STACKS | TAKES_JSON | TAKES_LAST | TAKES_SYNTAX, .is_listing = true },
+	{ "ips", "the address of each instruction", write_ips, .takes = TAKES_STACKS | TAKES_LAST, .is_listing = true },
+	{ "packets", "the PT packets", write_packets, .takes = TAKES_MANY_TRACES | TAKES_JSON | TAKES_LAST,
+	  .is_listing = true },
+	{ "folded", "each stack with its instructions, for flame graph tools", write_folded, .takes = TAKES_CALLS },
 	{ 0 },
 };
 

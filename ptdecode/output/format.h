@@ -38,6 +38,8 @@ extern const struct format extract_action;
 const struct format *format_find(const char *name);
 
 int write_branches(struct job *job);
+int write_calls(struct job *job);
+int write_folded(struct job *job);
 int write_insns(struct job *job);
 int write_ips(struct job *job);
 int write_packets(struct job *job);

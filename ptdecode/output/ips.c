@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* --format ips */
+#include "ptdecode/output/follow.h"
 #include "ptdecode/output/format.h"
 
 enum {
@@ -37,6 +38,6 @@ static int write_blocks(void *context, struct flow_block *const *blocks, size_t 
 
 int write_ips(struct job *job)
 {
-	return job_decode_all(
-		job, &(struct flow_sink){ .detail = FLOW_BLOCKS, .context = &job->out, .blocks = write_blocks });
+	struct flow_sink sink = { .detail = FLOW_BLOCKS, .context = &job->out, .blocks = write_blocks };
+	return follow_all_blocks(job, &sink);
 }

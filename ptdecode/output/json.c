@@ -41,6 +41,12 @@ void json_set_id(struct json_object *object, const char *key, int32_t id)
 	json_object_object_add(object, key, id >= 0 ? json_object_new_int(id) : NULL);
 }
 
+void json_set_source(struct json_object *object, const struct source_frame *source)
+{
+	json_set_text(object, "file", source->path);
+	json_object_object_add(object, "line", source->path ? json_object_new_uint64(source->line) : NULL);
+}
+
 struct json_object *json_set_array(struct json_object *object, const char *key)
 {
 	struct json_object *array = json_object_new_array();

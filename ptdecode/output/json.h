@@ -5,6 +5,7 @@
 #include <json.h>
 
 #include "base/cleanup.h"
+#include "ptdecode/image/lines.h"
 #include "ptdecode/output/writer.h"
 
 #define JSON_VERSION 1
@@ -19,7 +20,8 @@ void json_set_text(struct json_object *object, const char *key, const char *text
 void json_set_count(struct json_object *object, const char *key, uint64_t count);
 void json_set_flag(struct json_object *object, const char *key, bool flag);
 void json_set_address(struct json_object *object, const char *key, uint64_t address);
-void json_set_id(struct json_object *object, const char *key, int32_t id); /* null when negative */
+void json_set_id(struct json_object *object, const char *key, int32_t id);           /* null when negative */
+void json_set_source(struct json_object *object, const struct source_frame *source); /* `file` and `line` */
 struct json_object *json_set_array(struct json_object *object, const char *key);
 struct json_object *json_set_object(struct json_object *object, const char *key);
 

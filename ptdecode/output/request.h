@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/vec.h"
-#include "ptdecode/flow/flow.h"
+#include "ptdecode/calls/select.h"
 
 struct request_input {
 	char *path;
@@ -14,13 +14,6 @@ struct request_input {
 struct request_flag {
 	const char *name; /* without its dashes */
 	const char *value;
-};
-
-/* Which calls to show. All zeroes selects everything. */
-struct call_selection {
-	const char *function; /* only calls of this, and what they call */
-	uint32_t depth;       /* only this many levels */
-	uint64_t min_ns;
 };
 
 struct request {

@@ -71,3 +71,8 @@ char *put_hex(char *to, uint64_t value, unsigned digits);
 char *put_time(char *to, uint64_t ns, unsigned seconds_width); /* seconds with nine decimals, as --time takes them */
 
 struct short_text format_time(uint64_t ns);
+
+static inline bool is_utf8_continuation(char byte)
+{
+	return (byte & 0xc0) == 0x80;
+}

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Stacks that wait: a coroutine's until it is switched to again, a parent's until its child first runs. A trace holds
+ * no stack pointer, so they are told apart by where they return to.
+ */
+#include "ptdecode/calls/tracker.h"
+
+enum {
+	MAX_SAVED_STACKS = 256,
+	MAX_SAVED_FRAMES = 1024,
+};
+
+static struct saved_stack take_saved(saved_stack_list *list, size_t index)
+{
+	struct saved_stack saved = list->items[index];
+	memmove(&list->items[index], &list->items[index + 1], (--list->count - index) * sizeof(saved));
+	return saved;
+}
+
+static void save(struct stacks *stacks, saved_stack_list *list)
+{
+	const frame_list *frames = frames_of(stacks);
+	if (frames->count > MAX_SAVED_FRAMES)
+		return;
+	if (list->count == MAX_SAVED_STACKS)
+		free(take_saved(list, 0).frames.items);
+
+	struct saved_stack saved = { .ip = stacks->current->stack.ip };
+	if (!VEC_RESERVE(list, 1) || !VEC_RESERVE(&saved.frames, frames->count)) {
+		stacks->failure = -ENOMEM;
+		return;
+	}
+	saved.frames.count = frames->count;
+	memcpy(saved.frames.items, frames->items, frames->count * sizeof(struct frame));
+	list->items[list->count++] = saved;
+}
+
+/* Pushes all but the innermost `dropped` frames, and frees the saved stack. */
+static void restore(struct stacks *stacks, struct saved_stack saved, size_t dropped)
+{
+	for (size_t i = FIRST_FRAME; i + dropped < saved.frames.count; i++) {
+		struct frame frame = saved.frames.items[i];
+		if (frame.origin != FRAME_UNKNOWN_CALLERS)
+			frame.origin = FRAME_FOUND;
+		push_frame(stacks, frame);
+	}
+	VEC_FREE(&saved.frames);
+}
+
+void saved_stacks_free(saved_stack_list *list)
+{
+	VEC_FOREACH(saved, list)
+		VEC_FREE(&saved->frames);
+	VEC_FREE(list);
+}
+
+void park_context(struct stacks *stacks)
+{
+	struct thread_state *thread = stacks->current;
+	save(stacks, &thread->parked);
+	pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
+	thread->first_callers_closed = true;
+	thread->frames_undecided = 0;
+}
+
+static bool same_calls(const frame_list *a, const frame_list *b)
+{
+	if (a->count != b->count)
+		return false;
+	for (size_t i = FIRST_FRAME; i < a->count; i++)
+		if (a->items[i].function != b->items[i].function ||
+		    a->items[i].return_address != b->items[i].return_address)
+			return false;
+	return true;
+}
+
+enum match {
+	MATCH_NONE,
+	MATCH_ONE, /* or several that are alike */
+	MATCH_SEVERAL,
+};
+
+/* Looks for parked stacks in which the `nth` frame from the top, counting from 1, returns to `address`. */
+static enum match find_parked(const saved_stack_list *parked, size_t nth, uint64_t address, size_t *ret_index)
+{
+	enum match match = MATCH_NONE;
+	for (size_t i = 0; i < parked->count; i++) {
+		const frame_list *frames = &parked->items[i].frames;
+		if (frames->count <= nth + FIRST_FRAME || frames->items[frames->count - nth].return_address != address)
+			continue;
+		if (match == MATCH_NONE)
+			*ret_index = i;
+		else if (!same_calls(frames, &parked->items[*ret_index].frames))
+			return MATCH_SEVERAL;
+		match = MATCH_ONE;
+	}
+	return match;
+}
+
+static bool resume_parked(struct stacks *stacks, const struct transfer *transfer, size_t nth)
+{
+	struct thread_state *thread = stacks->current;
+	size_t index = 0;
+	enum match match = transfer->to_function ? find_parked(&thread->parked, nth, transfer->to, &index) : MATCH_NONE;
+	if (match == MATCH_NONE)
+		return false;
+
+	struct saved_stack saved = match == MATCH_ONE ? take_saved(&thread->parked, index) : (struct saved_stack){ 0 };
+	if (nth == 1)
+		park_context(stacks);
+	pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
+	if (match == MATCH_ONE)
+		restore(stacks, saved, nth);
+	else
+		restart_in(stacks, transfer->to_function->whole);
+	thread->frames_undecided = match == MATCH_ONE ? 0 : nth;
+	return true;
+}
+
+bool switch_to_parked(struct stacks *stacks, const struct transfer *transfer)
+{
+	return resume_parked(stacks, transfer, 1);
+}
+
+bool identify_context(struct stacks *stacks, const struct transfer *transfer)
+{
+	size_t returned = TAKE_AND_SET(stacks->current->frames_undecided, 0);
+	return returned && resume_parked(stacks, transfer, returned + 1);
+}
+
+void save_fork(struct stacks *stacks)
+{
+	save(stacks, &stacks->forks);
+}
+
+bool inherit_fork(struct stacks *stacks, uint64_t ip)
+{
+	for (size_t i = 0; i < stacks->forks.count; i++) {
+		if (stacks->forks.items[i].ip != ip)
+			continue;
+
+		struct saved_stack saved = take_saved(&stacks->forks, i);
+		bool ambiguous = false;
+		VEC_FOREACH(other, &stacks->forks)
+			ambiguous |= other->ip == ip && !same_calls(&other->frames, &saved.frames);
+		VEC_FOREACH(frame, &saved.frames)
+			frame->guessed |= ambiguous && frame->function && frame->role != ROLE_FORK;
+		restore(stacks, saved, 0);
+		return true;
+	}
+	return false;
+}

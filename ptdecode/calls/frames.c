@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: MIT */
+/* The ways in which a stack changes. */
+#include "ptdecode/calls/tracker.h"
+
+enum {
+	MAX_UNWINDER_DEPTH = 4 /* from the unwinder down to one of its steps */
+};
+
+const char *frame_name(const struct frame *frame)
+{
+	if (frame->function)
+		return function_name(frame->function);
+	return frame->origin == FRAME_UNKNOWN_CALLERS ? "[unknown callers]" : "[unknown code]";
+}
+
+enum function_role role_of(struct stacks *stacks, const struct function *function)
+{
+	if (!function)
+		return ROLE_ORDINARY;
+	uint8_t *role = TABLE_AT(&stacks->roles, function->index);
+	if (!role) {
+		stacks->failure = -ENOMEM;
+		return ROLE_ORDINARY;
+	}
+	if (*role == ROLE_UNDECIDED)
+		*role = function_role(function);
+	return *role;
+}
+
+bool make_room_for_frame(struct stacks *stacks)
+{
+	/* Calls that never return, by some means that we do not know, must not use up the memory. */
+	if (frames_of(stacks)->count >= MAX_FRAMES) {
+		pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
+		push_unknown_callers(stacks);
+		stacks->current->first_callers_closed = true;
+	}
+	if (VEC_RESERVE(frames_of(stacks), 1))
+		return true;
+	stacks->failure = -ENOMEM;
+	return false;
+}
+
+/* The unwinder's last phase visits each frame up to the one that it lands in, which tells recursive frames apart. */
+static void count_unwind_step(struct thread_state *thread)
+{
+	const frame_list *frames = &thread->stack.frames;
+	for (size_t i = frames->count - 1; i > FIRST_FRAME && frames->count - i <= MAX_UNWINDER_DEPTH; i--) {
+		if (frames->items[i - 1].role != ROLE_UNWIND)
+			continue;
+		if (thread->unwind_phase != frames->items[i].start_instructions)
+			thread->unwind_steps = 0;
+		thread->unwind_phase = frames->items[i].start_instructions;
+		thread->unwind_steps++;
+		return;
+	}
+}
+
+void note_role(struct stacks *stacks)
+{
+	struct frame *top = top_of(stacks);
+	if (top->role == ROLE_SETJMP)
+		top[-1].called_setjmp = true;
+	else if (top->role == ROLE_UNWIND_STEP)
+		count_unwind_step(stacks->current);
+}
+
+void push_found(struct stacks *stacks, const struct function *function, uint64_t return_address)
+{
+	push_frame(stacks,
+		   (struct frame){ .function = function, .return_address = return_address, .origin = FRAME_FOUND });
+}
+
+void push_unknown_callers(struct stacks *stacks)
+{
+	if (top_of(stacks)->origin != FRAME_UNKNOWN_CALLERS)
+		push_frame(stacks, (struct frame){ .origin = FRAME_UNKNOWN_CALLERS });
+}
+
+void pop_frames_from(struct stacks *stacks, size_t index, enum frame_end end)
+{
+	while (frames_of(stacks)->count > MAX(index, (size_t)FIRST_FRAME))
+		pop_frame(stacks, end);
+}
+
+void replace_top(struct stacks *stacks, const struct function *function, enum frame_origin origin)
+{
+	const struct frame *top = top_of(stacks);
+	struct frame next = {
+		.function = function,
+		.return_address = top->return_address,
+		.origin = origin,
+		.in_handler = top->in_handler,
+		.after_system_call = top->after_system_call,
+		.replaced = top->function,
+	};
+	pop_frame(stacks, origin == FRAME_TAIL_CALLED ? FRAME_REPLACED : FRAME_RETURNED);
+	push_frame(stacks, next);
+}
+
+void land_in_frame(struct stacks *stacks, size_t index, enum frame_end end, bool guessed)
+{
+	pop_frames_from(stacks, index + 1, end);
+	struct frame again = *top_of(stacks);
+	if (!guessed || again.guessed)
+		return;
+
+	again.origin = FRAME_FOUND;
+	again.guessed = true;
+	pop_frame(stacks, FRAME_LOST);
+	push_frame(stacks, again);
+}
+
+void restart_in(struct stacks *stacks, const struct function *function)
+{
+	pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
+	stacks->current->first_callers_closed = true;
+	push_unknown_callers(stacks);
+	push_found(stacks, function, 0);
+}
+
+/* The thread is in `function`, and the trace does not show how it got there. */
+void relocate_to(struct stacks *stacks, const struct function *function)
+{
+	frame_list *frames = frames_of(stacks);
+	stacks->current->first_callers_closed = true;
+	stacks->current->frames_undecided = 0;
+
+	size_t index = find_function(frames, frames->count, function);
+	if (index) {
+		land_in_frame(stacks, index, FRAME_LOST, true);
+	} else {
+		/* Only one such break stays on the stack, so that it does not grow with each gap. */
+		for (index = frames->count - 1; index > FIRST_FRAME; index--)
+			if (frames->items[index].origin == FRAME_UNKNOWN_CALLERS)
+				pop_frames_from(stacks, index + 1, FRAME_LOST);
+		push_unknown_callers(stacks);
+		push_found(stacks, function, 0);
+	}
+	stacks->current->stack.frames_in_doubt = frames->count - 1;
+}
+
+size_t find_function(const frame_list *frames, size_t limit, const struct function *function)
+{
+	while (function && limit-- > FIRST_FRAME)
+		if (frames->items[limit].function == function)
+			return limit;
+	return 0;
+}
+
+size_t find_return_address(const frame_list *frames, uint64_t address)
+{
+	size_t index = frames->count - 1;
+	while (index && frames->items[index].return_address != address)
+		index--;
+	return address ? index : 0;
+}

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/calls/roles.h"
+
+#include <string.h>
+
+#include "base/macro.h"
+
+#define NAMES(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+/* Without leading underscores, of which glibc's aliases have any number. A final * stands for anything. */
+static const char *const *const symbols[] = {
+	[ROLE_THREAD_START] = NAMES("clone", "clone3"),
+	[ROLE_FORK] = NAMES("fork", "Fork", "libc_fork", "vfork", "libc_vfork"),
+	[ROLE_SETJMP] = NAMES("setjmp", "sigsetjmp", "getcontext"),
+	[ROLE_LONGJMP] = NAMES("longjmp*", "siglongjmp", "libc_siglongjmp", "libc_longjmp"),
+	[ROLE_UNWIND] =
+		NAMES("Unwind_RaiseException", "Unwind_Resume", "Unwind_Resume_or_Rethrow", "Unwind_ForcedUnwind"),
+	[ROLE_UNWIND_STEP] = NAMES("Unwind_Find_FDE"),
+	[ROLE_SWITCH] = NAMES("swapcontext", "setcontext", "jump_fcontext", "gogo"),
+	[ROLE_ABORT] =
+		NAMES("abort", "assert_fail", "assert_perror_fail", "assert", "stack_chk_fail", "chk_fail", "cxa_throw",
+		      "cxa_rethrow", "cxa_pure_virtual", "ZSt9terminatev", "ZSt17rethrow_exception*",
+		      "ZSt21__glibcxx_assert_fail*", "ZN4core9panicking*", "ZN3std9panicking11begin_panic*"),
+	[ROLE_RAISE] = NAMES("raise", "gsignal", "kill", "tgkill", "pthread_kill"),
+	[ROLE_EXIT] = NAMES("exit", "Exit", "quick_exit"),
+};
+
+static const char *const *const runtime_files =
+	NAMES("libc.so*", "libc-2.*", "ld-linux*", "ld-2.*", "ld-musl*", "libm.so*", "libpthread*", "libdl.so*",
+	      "libstdc++.so*", "libc++.so*", "libc++abi.so*", "libgcc_s.so*", "libunwind.so*", "vgpreload_*", "[vdso]");
+
+static bool is_among(const char *name, const char *const *patterns)
+{
+	for (; patterns && *patterns; patterns++) {
+		if (**patterns != *name)
+			continue;
+		size_t fixed = strcspn(*patterns, "*");
+		if (strncmp(name, *patterns, fixed) == 0 && ((*patterns)[fixed] || !name[fixed]))
+			return true;
+	}
+	return false;
+}
+
+enum function_role function_role(const struct function *function)
+{
+	const char *symbol = function->kind == FUNCTION_NAMED ? function_symbol(function) : NULL;
+	if (!symbol)
+		return ROLE_ORDINARY;
+	if (strcmp(symbol, "_start") == 0)
+		return ROLE_THREAD_START;
+
+	symbol += strspn(symbol, "_");
+	if (strncmp(symbol, "GI_", strlen("GI_")) == 0)
+		symbol += strlen("GI") + strspn(symbol + strlen("GI"), "_");
+	for (size_t role = 0; role < ARRAY_LENGTH(symbols); role++)
+		if (is_among(symbol, symbols[role]))
+			return role;
+	return ROLE_ORDINARY;
+}
+
+bool function_is_runtime(const struct function *function)
+{
+	return is_among(basename(image_path(function->image)), runtime_files);
+}

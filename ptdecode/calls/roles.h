@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* Functions of the C and language runtimes that do something to a stack, or to a program's story. */
+#pragma once
+
+#include "ptdecode/image/space.h"
+
+enum function_role {
+	ROLE_UNDECIDED, /* for tables; never returned */
+	ROLE_ORDINARY,
+	ROLE_THREAD_START, /* has no caller */
+	ROLE_FORK,
+	ROLE_SETJMP,
+	ROLE_LONGJMP,
+	ROLE_UNWIND,      /* jumps to a landing pad */
+	ROLE_UNWIND_STEP, /* called once for each frame that the unwinder visits */
+	ROLE_SWITCH,      /* goes on in another context */
+	ROLE_ABORT,       /* the program has found a fault in itself */
+	ROLE_RAISE,       /* sends a signal, perhaps to pass on one that a handler caught */
+	ROLE_EXIT,
+};
+
+enum function_role function_role(const struct function *function);
+
+/* Whether the function is in libc, the loader, the vdso or a compiler's support library. */
+bool function_is_runtime(const struct function *function);

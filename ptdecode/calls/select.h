@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Shows an observer only some of the calls, and every event. The instructions of a call that is too deep or too short
+ * count as its caller's own. A call is announced once it is known to qualify, which may be only as it ends.
+ */
+#pragma once
+
+#include "ptdecode/calls/stack.h"
+
+/* All zeroes selects everything. */
+struct call_selection {
+	const char *function; /* only calls of this, and what they call */
+	uint32_t depth;       /* only this many levels */
+	uint64_t min_ns;
+	uint64_t from_time;
+	uint64_t min_weight; /* see call_weight() */
+	bool weighs_instructions;
+};
+
+struct selector {
+	struct call_selection selection;
+	struct call_observer observer;
+	VEC(uint8_t) matches; /* by function index */
+	VEC(bool) in_window;  /* by thread index */
+	bool follows_tail_call;
+	bool function_ran;
+};
+
+/* How long a call has been so far: in ns, plus its instructions where times are too coarse to rank calls by. */
+static inline uint64_t call_weight(const struct call_stack *stack, const struct frame *frame, bool weighs_instructions)
+{
+	return stack->time - frame->start_time +
+	       (weighs_instructions ? stack->instructions - frame->start_instructions : 0);
+}
+
+/* Fill in the first two members and zero the rest. Returns the observer to give to stacks_new(). */
+struct call_observer selector_observer(struct selector *selector);
+void selector_free(struct selector *selector);
+
+/* Whether `name` is the function's name or symbol, with or without its parameters or a suffix such as ".part.0". */
+bool function_has_name(const struct function *function, const char *name);

@@ -1,0 +1,364 @@
+/* SPDX-License-Identifier: MIT */
+/* Feeds the flow to the stacks: threads, the places where they stop and go on, and the common calls and returns. */
+#include "ptdecode/calls/tracker.h"
+
+struct stacks *stacks_new(struct trace *trace, const struct call_observer *observer)
+{
+	struct stacks *stacks = calloc(1, sizeof(*stacks));
+	if (stacks)
+		*stacks = (struct stacks){ .trace = trace,
+					   .observer = observer ? *observer : (struct call_observer){ 0 } };
+	return stacks;
+}
+
+void stacks_free(struct stacks *stacks)
+{
+	VEC_FOREACH(thread, &stacks->threads) {
+		if (!*thread)
+			continue;
+		VEC_FREE(&(*thread)->stack.frames);
+		VEC_FREE(&(*thread)->first_callers);
+		saved_stacks_free(&(*thread)->parked);
+		free(*thread);
+	}
+	VEC_FREE(&stacks->threads);
+	VEC_FREE(&stacks->roles);
+	saved_stacks_free(&stacks->forks);
+	free(stacks);
+}
+
+static struct thread_state *state_of(const struct stacks *stacks, const struct trace_thread *thread)
+{
+	return stacks && thread->index < stacks->threads.count ? stacks->threads.items[thread->index] : NULL;
+}
+
+struct call_stack *stacks_current(const struct stacks *stacks)
+{
+	return &stacks->current->stack;
+}
+
+struct call_stack *stacks_of_thread(const struct stacks *stacks, const struct trace_thread *thread)
+{
+	struct thread_state *state = state_of(stacks, thread);
+	return state ? &state->stack : NULL;
+}
+
+void stacks_learn_from(struct stacks *stacks, const struct stacks *earlier)
+{
+	stacks->earlier = earlier;
+}
+
+bool stacks_run_starts_midway(const struct stacks *stacks, const struct flow_run *run)
+{
+	for (size_t i = 0; i < trace_stream_count(stacks->trace); i++) {
+		const struct trace_stream *stream = trace_stream(stacks->trace, i);
+		if ((stream == run->stream || stream->tid < 0) && stream->chunks.count &&
+		    stream->chunks.items[0].before == TRACE_BREAK_OVERWRITTEN)
+			return true;
+	}
+	return trace_pt_setup(stacks->trace)->address_ranges[0].kind || !space_exec_count(run->space);
+}
+
+static struct thread_state *add_thread(struct stacks *stacks, const struct flow_run *run)
+{
+	struct thread_state **slot = TABLE_AT(&stacks->threads, run->thread->index);
+	AUTO(freep) struct thread_state *thread = calloc(1, sizeof(*thread));
+	if (!slot || !thread || !VEC_PUSH(&thread->stack.frames, (struct frame){ .level = -1, .role = ROLE_ORDINARY }))
+		return NULL;
+
+	thread->stack.thread = run->thread;
+	thread->exec_count = space_exec_count(run->space);
+	thread->starts_midway = stacks_run_starts_midway(stacks, run);
+	return *slot = TAKE(thread);
+}
+
+static void start_new_program(struct stacks *stacks, uint32_t exec_count)
+{
+	struct thread_state *thread = stacks->current;
+	pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
+	saved_stacks_free(&thread->parked);
+	thread->exec_count = exec_count;
+	thread->starts_midway &= !thread->begun || thread->stop == STOP_GAP;
+	thread->first_callers_closed |= thread->begun;
+	thread->begun = false;
+	thread->pending_function = NULL;
+}
+
+int stacks_run(struct stacks *stacks, const struct flow_run *run)
+{
+	struct thread_state *thread = state_of(stacks, run->thread) ?: add_thread(stacks, run);
+	if (!thread)
+		return -ENOMEM;
+
+	stacks->current = thread;
+	if (run->space != thread->stack.space && space_exec_count(run->space) != thread->exec_count)
+		start_new_program(stacks, space_exec_count(run->space));
+	thread->stack.space = run->space;
+	thread->stack.stream = run->stream;
+	if (run->time > thread->stack.time)
+		return stacks_event(stacks, &(struct flow_event){ .type = FLOW_EVENT_TIME, .time = run->time });
+	return stacks->failure;
+}
+
+/* The thread's first instruction is at `ip`. */
+static void begin(struct stacks *stacks, const struct function *function, uint64_t ip)
+{
+	struct thread_state *thread = stacks->current;
+	const struct thread_state *earlier =
+		thread->stack.instructions ? NULL : state_of(stacks->earlier, thread->stack.thread);
+	size_t callers = earlier ? earlier->first_callers.count : 0;
+	const struct function *outermost = callers ? earlier->first_callers.items[callers - 1].function : function;
+
+	thread->begun = true;
+	if (inherit_fork(stacks, ip))
+		return;
+	if (role_of(stacks, outermost) != ROLE_THREAD_START &&
+	    (thread->starts_midway || thread->stop == STOP_GAP || role_of(stacks, function) == ROLE_FORK))
+		push_unknown_callers(stacks);
+
+	uint64_t return_address = 0;
+	while (callers--) {
+		push_found(stacks, earlier->first_callers.items[callers].function, return_address);
+		return_address = earlier->first_callers.items[callers].return_address;
+	}
+	push_found(stacks, function, return_address);
+}
+
+static struct transfer transfer_to(const struct stacks *stacks, uint64_t address)
+{
+	const struct mapping *mapping = address ? space_find(stacks->current->stack.space, address) : NULL;
+	const struct function *function = mapping ? mapping_function(mapping, address) : NULL;
+	return (struct transfer){
+		.to = address,
+		.to_function = function,
+		.to_entry = function && address - mapping->bias == function->start,
+	};
+}
+
+static void enter_handler(struct stacks *stacks, const struct function *function)
+{
+	const struct call_stack *stack = &stacks->current->stack;
+	push_frame(stacks, (struct frame){ .function = function,
+					   .return_address = stack->ip,
+					   .origin = FRAME_SIGNALLED,
+					   .in_handler = true,
+					   .after_system_call = stack->in_system_call });
+}
+
+static void resume_from_kernel(struct stacks *stacks, uint64_t ip)
+{
+	struct call_stack *stack = &stacks->current->stack;
+	const struct frame *top = top_of(stacks);
+	if (ip == stack->ip)
+		return;
+
+	if (top->in_handler && top->origin == FRAME_FOUND && stack->in_system_call) {
+		/* That was sigreturn. Another signal may be waiting. */
+		stack->ip = top->return_address;
+		stack->in_system_call = top->after_system_call;
+		pop_frame(stacks, FRAME_RETURNED);
+		if (ip == stack->ip)
+			return;
+	}
+
+	struct transfer place = transfer_to(stacks, ip);
+	const struct function *function = place.to_function ? place.to_function->whole : NULL;
+	if (place.to_entry)
+		enter_handler(stacks, function);
+	else if (function != top_of(stacks)->function)
+		relocate_to(stacks, function);
+}
+
+static void resume(struct stacks *stacks, uint64_t ip)
+{
+	struct thread_state *thread = stacks->current;
+	if (thread->begun && thread->stop == STOP_NONE)
+		return;
+	if (thread->begun && thread->stop == STOP_IN_KERNEL) {
+		resume_from_kernel(stacks, ip);
+		return;
+	}
+
+	struct transfer place = transfer_to(stacks, ip);
+	const struct function *function = place.to_function ? place.to_function->whole : NULL;
+	bool was_outside = thread->stop == STOP_OUTSIDE;
+	size_t index = find_return_address(frames_of(stacks), ip);
+	if (!thread->begun)
+		begin(stacks, function, ip);
+	else if (index && (was_outside || index == frames_of(stacks)->count - 1))
+		pop_frames_from(stacks, index, was_outside ? FRAME_RETURNED : FRAME_LOST);
+	else if (was_outside && place.to_entry)
+		push_frame(stacks, (struct frame){ .function = function });
+	else if (thread->stop == STOP_GAP || function != top_of(stacks)->function)
+		relocate_to(stacks, function);
+}
+
+static void interrupt(struct stacks *stacks, const struct flow_event *event)
+{
+	struct thread_state *thread = stacks->current;
+	bool aborted = thread->stop == STOP_ABORTED;
+	thread->stack.ip = event->ip;
+	thread->stack.in_system_call = false;
+	if (!event->target) {
+		thread->stop = aborted ? STOP_ABORTED : STOP_IN_KERNEL;
+		return;
+	}
+
+	const struct function *function = transfer_to(stacks, event->target).to_function;
+	if (thread->begun && !aborted)
+		enter_handler(stacks, function ? function->whole : NULL);
+	thread->stop = STOP_NONE;
+}
+
+static void leave_filters(struct stacks *stacks)
+{
+	/* Nothing will tell when untraced code returns to untraced code. */
+	const struct frame *top = top_of(stacks);
+	if (!top->return_address && !top->own_instructions && top->origin != FRAME_UNKNOWN_CALLERS)
+		pop_frame(stacks, FRAME_LOST);
+	stacks->current->stop = STOP_OUTSIDE;
+	stacks->current->first_callers_closed = true;
+}
+
+/* When fed blocks: the last one's branch went to `place`. */
+static void complete_pending(struct stacks *stacks, struct transfer place)
+{
+	struct thread_state *thread = stacks->current;
+	place.branch = thread->pending.branch;
+	place.end = thread->pending.end;
+	if (TAKE(thread->pending_function))
+		take_transfer(stacks, &place);
+}
+
+int stacks_event(struct stacks *stacks, const struct flow_event *event)
+{
+	struct thread_state *thread = stacks->current;
+	bool misses_code = event->type == FLOW_EVENT_GAP && event->gap->cause == FLOW_GAP_MISSING_CODE;
+	if (thread->pending_function &&
+	    (event->type == FLOW_EVENT_DISABLED || event->type == FLOW_EVENT_INTERRUPTED || misses_code))
+		complete_pending(stacks, transfer_to(stacks, event->ip));
+
+	thread->stack.time = MAX(thread->stack.time, event->time);
+	if (stacks->observer.event)
+		keep_failure(stacks, stacks->observer.event(stacks->observer.context, &thread->stack, event));
+
+	switch (event->type) {
+	case FLOW_EVENT_ENABLED:
+		resume(stacks, event->ip);
+		thread->stop = STOP_NONE;
+		thread->stack.in_system_call = false;
+		break;
+	case FLOW_EVENT_DISABLED:
+		if (thread->stop == STOP_NONE)
+			leave_filters(stacks);
+		break;
+	case FLOW_EVENT_INTERRUPTED:
+		interrupt(stacks, event);
+		break;
+	case FLOW_EVENT_GAP:
+	case FLOW_EVENT_OLDEST:
+		thread->stop = STOP_GAP;
+		thread->pending_function = NULL;
+		thread->stack.ip = event->ip;
+		if (!misses_code)
+			thread->stack.last_gap = thread->stack.instructions;
+		break;
+	case FLOW_EVENT_TRANSACTION:
+		if (event->value == FLOW_TRANSACTION_ABORT)
+			thread->stop = STOP_ABORTED;
+		break;
+	default:
+		break;
+	}
+	return stacks->failure;
+}
+
+static __attribute__((noinline)) void find_top(struct stacks *stacks, const struct flow_block *block)
+{
+	if (stacks->current->begun)
+		relocate_to(stacks, block->function->whole);
+	else
+		begin(stacks, block->function->whole, block->ip);
+}
+
+/* Returns the frame that the instructions belong to. */
+static inline struct frame *account(struct stacks *stacks, const struct flow_block *block, uint32_t instructions)
+{
+	struct frame *top = top_of(stacks);
+	if (UNLIKELY(top->function != block->function->whole)) {
+		find_top(stacks, block);
+		top = top_of(stacks);
+	}
+	top->own_instructions += instructions;
+	stacks->current->stack.instructions += instructions;
+	return top;
+}
+
+int stacks_hops(struct stacks *stacks, const struct flow_hop *hops, size_t count)
+{
+	for (const struct flow_hop *hop = hops; hop < hops + count; hop++) {
+		const struct flow_block *from = hop->from;
+		const struct frame *top = account(stacks, from, hop->instructions);
+		enum flow_branch branch = hop->branched ? from->branch : FLOW_NO_BRANCH;
+
+		if (branch == FLOW_RETURN && LIKELY(hop->to == top->return_address && top->role != ROLE_SWITCH))
+			pop_frame(stacks, FRAME_RETURNED);
+		else if ((branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL) && LIKELY(hop->to_entry))
+			push_frame(stacks,
+				   (struct frame){ .function = hop->to_function->whole, .return_address = from->end });
+		else if (hop->branched || hop->to)
+			take_transfer(stacks, &(struct transfer){ branch, from->end, hop->to, hop->to_function,
+								  hop->to_entry });
+	}
+	return stacks->failure;
+}
+
+int stacks_block(struct stacks *stacks, const struct flow_block *block)
+{
+	struct thread_state *thread = stacks->current;
+	complete_pending(stacks,
+			 (struct transfer){ .to = block->ip,
+					    .to_function = block->function,
+					    .to_entry = block->ip - block->mapping->bias == block->function->start });
+	account(stacks, block, block->instructions);
+	thread->pending = (struct transfer){ .branch = block->branch, .end = block->end };
+	thread->pending_function = block->function;
+	return stacks->failure;
+}
+
+int stacks_finish(struct stacks *stacks)
+{
+	VEC_FOREACH(thread, &stacks->threads) {
+		stacks->current = *thread;
+		if (*thread)
+			pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
+	}
+	return stacks->failure;
+}
+
+static int sink_run(void *stacks, const struct flow_run *run)
+{
+	return stacks_run(stacks, run);
+}
+
+static int sink_event(void *stacks, const struct flow_event *event)
+{
+	return stacks_event(stacks, event);
+}
+
+static int sink_hops(void *stacks, const struct flow_hop *hops, size_t count)
+{
+	return stacks_hops(stacks, hops, count);
+}
+
+struct flow_sink stacks_sink(struct stacks *stacks, bool wants_time)
+{
+	return (struct flow_sink){
+		.detail = FLOW_CALLS,
+		.wants_time = wants_time,
+		.context = stacks,
+		.run = sink_run,
+		.event = sink_event,
+		.hops = sink_hops,
+	};
+}

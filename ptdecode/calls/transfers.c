@@ -1,0 +1,220 @@
+/* SPDX-License-Identifier: MIT */
+/* What each kind of branch does to a stack. */
+#include "ptdecode/calls/tracker.h"
+
+enum {
+	MAX_LONGJMP_DEPTH = 3 /* from longjmp down to the internal function that jumps */
+};
+
+static const struct function *whole_of(const struct transfer *transfer)
+{
+	return transfer->to_function ? transfer->to_function->whole : NULL;
+}
+
+/* Without symbols there is no telling where functions start, so any address may be an entry. */
+static bool may_be_entry(const struct transfer *transfer)
+{
+	const struct function *function = transfer->to_function;
+	return !function || function->kind == FUNCTION_UNKNOWN || (transfer->to_entry && function->whole == function);
+}
+
+static void push_call(struct stacks *stacks, const struct function *function, uint64_t return_address)
+{
+	push_frame(stacks, (struct frame){ .function = function, .return_address = return_address });
+}
+
+static void take_call(struct stacks *stacks, const struct transfer *transfer)
+{
+	struct frame *top = top_of(stacks);
+	if (transfer->to == transfer->end && !transfer->to_entry)
+		return; /* only to learn its own address */
+
+	if (may_be_entry(transfer) || whole_of(transfer) != top->function) {
+		push_call(stacks, whole_of(transfer), transfer->end);
+	} else if (top->inner_calls < UINT8_MAX && top->inner_calls++ == 0) {
+		top->inner_return_address = transfer->end;
+	}
+}
+
+static bool is_in_longjmp(const frame_list *frames)
+{
+	for (size_t i = frames->count - 1; i >= FIRST_FRAME && frames->count - i <= MAX_LONGJMP_DEPTH; i--)
+		if (frames->items[i].role == ROLE_LONGJMP)
+			return true;
+	return false;
+}
+
+static size_t find_setjmp_caller(const frame_list *frames, size_t limit, const struct function *function)
+{
+	do
+		limit = find_function(frames, limit, function);
+	while (limit && !frames->items[limit].called_setjmp);
+	return limit;
+}
+
+/* Pops to an outer frame of `function`, as longjmp and exceptions do. False when there is none. */
+static bool unwind_to(struct stacks *stacks, const struct function *function)
+{
+	const frame_list *frames = frames_of(stacks);
+	size_t top = frames->count - 1;
+	bool is_exception = frames->items[top].role == ROLE_UNWIND;
+
+	size_t steps = TAKE_AND_SET(stacks->current->unwind_steps, 0);
+	if (is_exception && steps && steps < top && frames->items[top - steps].function == function) {
+		land_in_frame(stacks, top - steps, FRAME_RETURNED, false);
+		return true;
+	}
+
+	size_t index = is_exception ? 0 : find_setjmp_caller(frames, top, function);
+	bool ambiguous = index && find_setjmp_caller(frames, index, function);
+	if (!index) {
+		index = find_function(frames, top, function);
+		ambiguous = find_function(frames, index, function);
+	}
+	if (index)
+		land_in_frame(stacks, index, FRAME_RETURNED, ambiguous);
+	return index;
+}
+
+static void switch_context(struct stacks *stacks, const struct transfer *transfer)
+{
+	if (switch_to_parked(stacks, transfer))
+		return;
+	if (transfer->to == top_of(stacks)->return_address) {
+		pop_frame(stacks, FRAME_RETURNED);
+	} else if (transfer->to_entry) {
+		park_context(stacks);
+		push_call(stacks, whole_of(transfer), 0);
+	} else if (!unwind_to(stacks, whole_of(transfer))) {
+		park_context(stacks);
+		restart_in(stacks, whole_of(transfer));
+	}
+}
+
+static void take_jump(struct stacks *stacks, const struct transfer *transfer, bool is_indirect)
+{
+	const struct frame *top = top_of(stacks);
+	const struct function *function = whole_of(transfer);
+	bool unwinds = is_indirect && (top->role == ROLE_UNWIND || is_in_longjmp(frames_of(stacks)));
+	bool is_stub = top->function && top->function->kind == FUNCTION_PLT_STUB;
+
+	if (function == top->function)
+		return;
+	if (is_indirect && top->role == ROLE_SWITCH) {
+		switch_context(stacks, transfer);
+	} else if (is_stub || (may_be_entry(transfer) && (transfer->to_entry || !unwinds))) {
+		replace_top(stacks, function, FRAME_TAIL_CALLED);
+	} else if (is_indirect && transfer->to == top->return_address) {
+		pop_frame(stacks, FRAME_RETURNED);
+	} else if (unwinds) {
+		if (!unwind_to(stacks, function))
+			restart_in(stacks, function);
+	} else if (!is_indirect || function == top->replaced ||
+		   !(switch_to_parked(stacks, transfer) || unwind_to(stacks, function))) {
+		/* Code that two functions share, or a cold part that has no name to say whose it is. */
+		replace_top(stacks, function, FRAME_TAIL_CALLED);
+	}
+}
+
+/* A retpoline calls into itself, overwrites the return address and returns: an indirect jump, or with two, a call. */
+static void take_inner_return(struct stacks *stacks, const struct transfer *transfer)
+{
+	struct frame *top = top_of(stacks);
+	if (--top->inner_calls && (transfer->to_entry || whole_of(transfer) != top->function)) {
+		top->inner_calls = 0;
+		push_call(stacks, whole_of(transfer), top->inner_return_address);
+	} else {
+		take_jump(stacks, transfer, true);
+	}
+}
+
+/* The function that returns was found running, so this is the first news of its caller. */
+static void learn_caller(struct stacks *stacks, const struct transfer *transfer)
+{
+	struct thread_state *thread = stacks->current;
+	const frame_list *frames = frames_of(stacks);
+	const struct function *function = whole_of(transfer);
+
+	pop_frame(stacks, FRAME_RETURNED);
+	if (identify_context(stacks, transfer) || (function && top_of(stacks)->function == function))
+		return;
+
+	bool is_outermost = frames->count <= FIRST_FRAME + 1;
+	size_t index =
+		top_of(stacks)->origin == FRAME_UNKNOWN_CALLERS ? find_function(frames, frames->count, function) : 0;
+	if (index) {
+		land_in_frame(stacks, index, FRAME_LOST, true);
+		return;
+	}
+
+	thread->first_callers_closed |= !is_outermost || thread->first_callers.count == MAX_FRAMES / 2;
+	if (!thread->first_callers_closed &&
+	    !VEC_PUSH(&thread->first_callers, (struct caller){ function, transfer->to }))
+		stacks->failure = -ENOMEM;
+	thread->stack.callers_found++;
+	push_found(stacks, function, 0);
+}
+
+static void take_return(struct stacks *stacks, const struct transfer *transfer)
+{
+	const struct frame *top = top_of(stacks);
+	size_t index;
+
+	if (top->role == ROLE_SWITCH && transfer->to) {
+		switch_context(stacks, transfer);
+	} else if (!transfer->to || transfer->to == top->return_address) {
+		pop_frame(stacks, FRAME_RETURNED);
+	} else if (top->inner_calls) {
+		take_inner_return(stacks, transfer);
+	} else if (top->in_handler) {
+		replace_top(stacks, whole_of(transfer), FRAME_FOUND); /* the trampoline that calls sigreturn */
+	} else if (!transfer->to_function && top->return_address) {
+		/* A smashed stack: keep the function that is to blame. */
+		push_found(stacks, NULL, transfer->end);
+	} else if ((index = find_return_address(frames_of(stacks), transfer->to))) {
+		pop_frames_from(stacks, index, FRAME_RETURNED);
+	} else if (!top->return_address) {
+		learn_caller(stacks, transfer);
+	} else if (transfer->to_entry) {
+		replace_top(stacks, whole_of(transfer), FRAME_TAIL_CALLED);
+	} else {
+		switch_context(stacks, transfer);
+	}
+}
+
+static void take_far_transfer(struct stacks *stacks, const struct transfer *transfer)
+{
+	struct thread_state *thread = stacks->current;
+	size_t index;
+
+	if (!transfer->to) {
+		thread->stop = STOP_IN_KERNEL;
+		thread->stack.ip = transfer->end;
+		thread->stack.in_system_call = true;
+		if (top_of(stacks)->role == ROLE_FORK)
+			save_fork(stacks);
+	} else if ((index = find_return_address(frames_of(stacks), transfer->to))) {
+		pop_frames_from(stacks, index, FRAME_RETURNED);
+	} else if (transfer->to_entry) {
+		push_call(stacks, whole_of(transfer), transfer->end);
+	}
+}
+
+void take_transfer(struct stacks *stacks, const struct transfer *transfer)
+{
+	switch (transfer->branch) {
+	case FLOW_CALL:
+	case FLOW_INDIRECT_CALL:
+		take_call(stacks, transfer);
+		break;
+	case FLOW_RETURN:
+		take_return(stacks, transfer);
+		break;
+	case FLOW_FAR:
+		take_far_transfer(stacks, transfer);
+		break;
+	default:
+		take_jump(stacks, transfer, transfer->branch == FLOW_INDIRECT_JUMP);
+		break;
+	}
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* Every distinct stack, with the instructions that ran in its innermost frame. */
+#pragma once
+
+#include "ptdecode/calls/stack.h"
+
+/* Beyond either limit, a call counts as part of its caller. */
+enum {
+	CALL_TREE_MAX_DEPTH = 2048,
+	CALL_TREE_MAX_NODES = 4 << 20,
+};
+
+/* Links are indices. Node 0 is the root, which is no frame, so 0 also stands for none. */
+struct call_node {
+	const struct function *function;
+	uint64_t own_instructions;
+	uint32_t first_child;
+	uint32_t next_sibling;
+	uint32_t parent; /* comes before its children */
+	bool unknown_callers;
+	bool guessed;
+};
+
+/* All zeroes is an empty one. */
+struct call_tree {
+	VEC(struct call_node) nodes;
+	bool pruned; /* a limit was reached */
+};
+
+struct call_observer call_tree_observer(struct call_tree *tree);
+void call_tree_free(struct call_tree *tree);
+
+/* Without the mark of a guess. */
+const char *call_node_name(const struct call_node *node);

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/output/listing.h"
+
+#include <inttypes.h>
+
+#define STRINGIFY(value) #value
+#define LINE_START(version) "{\"version\":" STRINGIFY(version) ",\"time\":"
+
+enum {
+	SECONDS_WIDTH = 6,
+	TID_WIDTH = 8,
+};
+
+void listing_format_prefix(struct listing *listing)
+{
+	char *next = listing->prefix;
+	if (listing->json) {
+		next = put_decimal(stpcpy(next, LINE_START(JSON_VERSION)), listing->time);
+		next = stpcpy(next, ",\"tid\":");
+		next = listing->tid < 0 ? stpcpy(next, "null") : put_decimal(next, (uint64_t)listing->tid);
+		*next++ = ',';
+	} else {
+		if (listing->time)
+			next = put_time(next, listing->time, SECONDS_WIDTH);
+		if (listing->tid >= 0)
+			next = stpcpy(put_padded_decimal(next, (uint64_t)listing->tid, TID_WIDTH, ' '), " ");
+		*next++ = ' ';
+	}
+	listing->prefix_size = (size_t)(next - listing->prefix);
+}
+
+static void write_json_event(struct listing *listing, const struct flow_event *event)
+{
+	AUTO(json_object_putp) struct json_object *line = json_new_document();
+	json_set_count(line, "time", event->time);
+	json_set_id(line, "tid", listing->tid);
+	if (event->type == FLOW_EVENT_GAP) {
+		struct gap_record record = gap_record_of(&listing->run, event);
+		json_set_text(line, "type", "gap");
+		gap_to_json(&record, line);
+	} else if (event->type == FLOW_EVENT_PTWRITE) {
+		char value[sizeof("0xffffffffffffffff")];
+		snprintf(value, sizeof(value), "0x%" PRIx64, event->value);
+		json_set_text(line, "type", "ptwrite");
+		json_set_address(line, "address", event->ip);
+		json_set_text(line, "value", value);
+	} else {
+		json_set_text(line, "type", "oldest");
+	}
+	json_write(listing->out, line);
+}
+
+static void write_text_event(struct listing *listing, const struct flow_event *event)
+{
+	listing->out->next = listing_begin_line(listing, 0);
+	if (event->type == FLOW_EVENT_GAP) {
+		struct gap_record record = gap_record_of(&listing->run, event);
+		writer_printf(listing->out, "[gap: %s]\n", gap_describe(&record).text);
+	} else if (event->type == FLOW_EVENT_PTWRITE) {
+		writer_printf(listing->out, "[ptwrite 0x%" PRIx64 " at 0x%" PRIx64 "]\n", event->value, event->ip);
+	} else {
+		writer_text(listing->out, "[the snapshot starts here]\n");
+	}
+}
+
+void listing_event(struct listing *listing, const struct flow_event *event)
+{
+	listing_move(listing, listing->run.thread->tid, event->time);
+	if (event->type == FLOW_EVENT_GAP || event->type == FLOW_EVENT_PTWRITE || event->type == FLOW_EVENT_OLDEST)
+		(listing->json ? write_json_event : write_text_event)(listing, event);
+}
+
+int listing_name(const struct function *function, const char **ret_name)
+{
+	*ret_name = function_name(function);
+	size_t length = strnlen(*ret_name, LISTING_MAX_NAME);
+	while (length && is_utf8_continuation((*ret_name)[length]))
+		length--;
+	return (int)length;
+}

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: MIT */
+/* --format profile */
+#include "ptdecode/output/profile.h"
+
+#include "base/table.h"
+#include "ptdecode/output/follow.h"
+#include "ptdecode/output/format.h"
+
+static struct profile_row *row_of(struct profile *profile, const struct function *function)
+{
+	struct profile_row *row = TABLE_AT(&profile->rows, function->index);
+	if (row)
+		row->function = function;
+	return row;
+}
+
+/* A function is called whenever its first instruction runs, unless a loop of its own led there. */
+static int count_block(void *context, const struct flow_block *block, uint64_t executed, uint64_t taken)
+{
+	const struct function *function = block->function->whole;
+	struct profile_row *row = row_of(context, function);
+	if (!row)
+		return -ENOMEM;
+
+	row->instructions += executed * block->instructions;
+	if (function->kind == FUNCTION_UNKNOWN)
+		return 0;
+	uint64_t entry = function->start + block->mapping->bias;
+	if (block->ip == entry)
+		row->calls += executed;
+	if (block->branch == FLOW_JUMP && block->target == entry)
+		row->calls -= executed;
+	if (block->branch == FLOW_CONDITIONAL && block->target == entry)
+		row->calls -= taken;
+	return 0;
+}
+
+static int count_frame(void *context, UNUSED struct call_stack *stack, struct frame *frame, UNUSED enum frame_end end)
+{
+	if (!frame->function)
+		return 0;
+	struct profile_row *row = row_of(context, frame->function);
+	if (!row)
+		return -ENOMEM;
+	row->instructions += frame->own_instructions;
+	row->calls += frame->origin != FRAME_FOUND;
+	return 0;
+}
+
+int profile_add_trace(struct profile *profile, struct job *job)
+{
+	const struct call_selection *selection = &job->request->calls;
+	if (selection->function || selection->depth || selection->min_ns)
+		return follow_calls(
+			job, &(struct follow_options){ .observer = { .context = profile, .leave = count_frame } });
+
+	struct flow_sink sink = {
+		.detail = FLOW_COUNTS, .wants_functions = true, .context = profile, .count = count_block
+	};
+	return job_decode(job, NULL, &sink);
+}
+
+int compare_functions(const struct function *a, const struct function *b)
+{
+	return strcmp(function_name(a), function_name(b))
+		       ?: strcmp(image_path(a->image), image_path(b->image)) ?: COMPARE(a->start, b->start);
+}
+
+static int busiest_first(const void *first, const void *second)
+{
+	const struct profile_row *a = first, *b = second;
+	return COMPARE(b->instructions, a->instructions) ?: compare_functions(a->function, b->function);
+}
+
+uint64_t profile_sort(struct profile *profile)
+{
+	size_t kept = 0;
+	uint64_t instructions = 0;
+	VEC_FOREACH(row, &profile->rows) {
+		/* A jump to the entry just before a gap has no entry to cancel. */
+		if ((int64_t)row->calls < 0)
+			row->calls = 0;
+		instructions += row->instructions;
+		if (row->instructions)
+			profile->rows.items[kept++] = *row;
+	}
+	profile->rows.count = kept;
+	VEC_SORT(&profile->rows, busiest_first);
+	return instructions;
+}
+
+void profile_to_json(const struct profile *profile, struct json_object *document)
+{
+	struct json_object *functions = json_set_array(document, "functions");
+	VEC_FOREACH(row, &profile->rows) {
+		struct json_object *item = json_append_object(functions);
+		json_set_text(item, "name", function_name(row->function));
+		json_set_text(item, "image", image_path(row->function->image));
+		json_set_count(item, "calls", row->calls);
+		json_set_count(item, "instructions", row->instructions);
+	}
+}
+
+void profile_free(struct profile *profile)
+{
+	VEC_FREE(&profile->rows);
+}
+
+static void write_table(struct writer *out, const struct profile *profile, uint64_t instructions)
+{
+	writer_printf(out, "%15s %7s %13s  %s\n", "instructions", "share", "calls", "function");
+	VEC_FOREACH(row, &profile->rows) {
+		const struct function *function = row->function;
+		bool names_file = function->kind == FUNCTION_UNNAMED || function->kind == FUNCTION_UNKNOWN;
+		writer_printf(out, "%15s %6.2f%% %13s  %s%s%s\n", format_count(row->instructions).text,
+			      100.0 * (double)row->instructions / (double)instructions,
+			      function->kind == FUNCTION_UNKNOWN ? "?" : format_count(row->calls).text,
+			      function_name(function), names_file ? "" : "  ",
+			      names_file ? "" : basename(image_path(function->image)));
+	}
+}
+
+int write_profile(struct job *job)
+{
+	AUTO(profile_free) struct profile profile = { 0 };
+	int r;
+	while ((r = job_next_trace(job)) > 0 && (r = profile_add_trace(&profile, job)) >= 0)
+		continue;
+	if (r < 0)
+		return r;
+
+	uint64_t instructions = profile_sort(&profile);
+	if (!job->request->json) {
+		write_table(&job->out, &profile, instructions);
+		return 0;
+	}
+	AUTO(json_object_putp) struct json_object *document = json_new_document();
+	json_set_count(document, "instructions", instructions);
+	profile_to_json(&profile, document);
+	gap_log_to_json(&job->gaps, document);
+	json_write(&job->out, document);
+	return 0;
+}
