@@ -116,7 +116,8 @@ build_initramfs() {
 		DRIVER="$kernel/driver" CONFIG_DEBUG_INFO_BTF_MODULES= modules
 	mkdir root
 	cp -r "$kernel/modules" "$kernel/busybox" "$RIG/guest/init" root
-	strip --strip-debug -o root/modules/pt_model.ko model/pt_model.ko
+	strip --strip-debug model/*.ko
+	cp model/*.ko root/modules
 	(cd root && find . | ./busybox cpio -o -H newc -R 0:0 2>/dev/null) >initramfs
 	rm -rf model root
 }

@@ -72,7 +72,7 @@ start_guest() {
 		-display none -no-reboot -serial "file:$folder/console" -serial "pipe:$folder/line" "${qemu_shares[@]}" \
 		-kernel "$vmlinux" -initrd "$initramfs" -append "console=ttyS0 loglevel=5 panic=-1 oops=panic nokaslr \
 			tsc=reliable tsc_early_khz=$(tsc_khz) no_timer_check mitigations=off cryptomgr.notests nowatchdog \
-			rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 init_on_alloc=0" \
+			rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 init_on_alloc=0 maxcpus=1" \
 		</dev/null >"$folder/qemu.log" 2>&1 &
 	export PTD_RIG_QEMU=$!
 

@@ -8,20 +8,29 @@ FIB_CALLS=1973
 perf_record_through_tmpfs() {
 	local scratch
 	scratch=$(mktemp -d)
-	perf record --quiet --no-bpf-event --no-buildid --no-buildid-cache --synth=no -o "$scratch/perf.data" "$@"
+	${PERF_CPUS:+taskset -c "$PERF_CPUS"} perf record --quiet --no-bpf-event --no-buildid --no-buildid-cache \
+		--synth=no -o "$scratch/perf.data" "$@"
 	cp "$scratch/perf.data" .
 	rm -r "$scratch"
 }
 
-# perf_record PERF-OPTION... -- WORKLOAD-WORD...: makes perf.data, and sets `workload`.
+# perf_record PERF-OPTION... -- WORKLOAD-WORD...: makes perf.data, on the CPUs in PERF_CPUS if that is set.
+# WORKLOAD in an option stands for the program's path.
 perf_record() {
-	local options=()
+	local options=() workload
 	while [[ $1 != -- ]]; do
 		options+=("$1")
 		shift
 	done
 	workload=$(program rig/fibonacci.c -static)
 	guest perf_record_through_tmpfs "${options[@]//WORKLOAD/$workload}" -- "$workload" 15 "${@:2}"
+}
+
+# function_range NAME: as a file offset and a size, which spares perf from reading all of the kernel's symbols.
+function_range() {
+	local address size load_address=0x400000
+	read -r address size _ < <(nm -S "$(program rig/fibonacci.c -static)" | grep " $1$")
+	printf '%#x/%#x\n' $((0x$address - load_address)) "0x$size"
 }
 
 perf_script() {
