@@ -68,7 +68,7 @@ start_guest() {
 	} >"$folder/shares"
 
 	# perf records no trace unless the CPU's vendor is Intel.
-	qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp $GUEST_CPUS -m 1536 -nodefaults -nic none \
+	qemu-system-x86_64 -accel tcg,thread=multi -cpu Westmere -smp $GUEST_CPUS -m 1536 -nodefaults -nic none \
 		-display none -no-reboot -serial "file:$folder/console" -serial "pipe:$folder/line" "${qemu_shares[@]}" \
 		-kernel "$vmlinux" -initrd "$initramfs" -append "console=ttyS0 loglevel=5 panic=-1 oops=panic nokaslr \
 			tsc=reliable tsc_early_khz=$(tsc_khz) no_timer_check mitigations=off cryptomgr.notests nowatchdog \
