@@ -199,9 +199,10 @@ static bool read_setup(const struct mapped_file *trace, struct trace_setup *ret)
 {
 	const struct perf_file_header *header = (const struct perf_file_header *)trace->bytes;
 	const size_t attr_size = sizeof(struct perf_event_attr) + sizeof(struct perf_file_section);
-	if (trace->size < sizeof(*header) || header->magic != PERF_FILE_MAGIC || header->size != sizeof(*header) ||
-	    header->attr_size != attr_size || header->attrs.size > TRACE_MAX_EVENTS * attr_size ||
-	    !lies_within(header->attrs, trace->size) || !lies_within(header->data, trace->size))
+	if (!header || trace->size < sizeof(*header) || header->magic != PERF_FILE_MAGIC ||
+	    header->size != sizeof(*header) || header->attr_size != attr_size ||
+	    header->attrs.size > TRACE_MAX_EVENTS * attr_size || !lies_within(header->attrs, trace->size) ||
+	    !lies_within(header->data, trace->size))
 		return false;
 	*ret = (struct trace_setup){ .event_count = header->attrs.size / attr_size };
 	for (size_t i = 0; i < ret->event_count; i++)
@@ -266,8 +267,9 @@ static int rewrite(const char *path, typeof(write_shared) *write_anew, struct pt
 	AUTO(unmap_file) struct mapped_file trace = {};
 	AUTO(abandon_replacement) struct replacement replacement = {};
 	int r = map_file(path, &trace, error);
-	if (r >= 0)
-		r = begin_replacement(path, trace.mode, &replacement, error);
+	if (r < 0)
+		return r;
+	r = begin_replacement(path, trace.mode, &replacement, error);
 	if (r >= 0)
 		r = write_anew(path, &trace, replacement.file, error);
 	return r < 0 ? r : commit_replacement(&replacement, path, error);

@@ -80,7 +80,8 @@ static ULong mtc_ticks(void)
 static void put_tsc(ULong tsc)
 {
 	put_cycles_until(tsc);
-	put(TSC | tsc << 8, 8);
+	if (settings.tsc)
+		put(TSC | tsc << 8, 8);
 	if (!settings.mtc)
 		return;
 	put(TMA | (tsc / SOFT_TSC_PER_CTC & 0xffff) << 16 | (tsc % SOFT_TSC_PER_CTC) << 40, 7);

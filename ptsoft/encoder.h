@@ -30,7 +30,7 @@ struct stream {
 };
 
 /* Tracing must be disabled. */
-void encoder_select(struct stream *stream);
+void encoder_select(struct stream *selected);
 
 /* Forgets the selected stream and what was not yet written to it, as a new child must. */
 void encoder_reset(void);

@@ -114,6 +114,7 @@ struct soft_settings {
 	uint8_t paused;
 	uint8_t overwrite;
 	uint8_t noretcomp;
+	uint8_t tsc;
 	uint8_t mtc;
 	uint8_t mtc_period; /* as the fields of IA32_RTIT_CTL */
 	uint8_t cyc;
@@ -147,8 +148,8 @@ struct soft_ring_page {
  * ptsoft-launch SELECTION CONNECTION FILE ARGV0 [ARGUMENT...] runs FILE under the tool, or natively where it must.
  * CONNECTION is a descriptor's number, or -1 to connect anew. SELECTION is described in ptsoft/launch/selection.h.
  */
-#define SOFT_LAUNCHER PKGLIBEXECDIR "/ptsoft-launch"
-#define SOFT_TOOL PKGLIBEXECDIR "/ptsoft-amd64-linux"
+#define SOFT_LAUNCHER (PKGLIBEXECDIR "/ptsoft-launch")
+#define SOFT_TOOL (PKGLIBEXECDIR "/ptsoft-amd64-linux")
 #define SOFT_PRELOAD PKGLIBEXECDIR "/ptsoft-preload.so"
 
 /*

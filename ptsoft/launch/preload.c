@@ -131,8 +131,8 @@ static int exec_list(typeof(execve) *exec, const char *file, const char *first, 
 	return exec(file, (char **)argv, ends_with_envp ? va_arg(rest, char **) : environ);
 }
 
-#define DEFINE_EXEC_LIST(name, exec, ends_with_envp)                           \
-	EXPORTED int name(const char *file, const char *arg, ...)              \
+#define DEFINE_EXEC_LIST(name, exec, file, ends_with_envp)                     \
+	EXPORTED int name(const char *(file), const char *arg, ...)            \
 	{                                                                      \
 		va_list rest;                                                  \
 		va_start(rest, arg);                                           \
@@ -141,9 +141,9 @@ static int exec_list(typeof(execve) *exec, const char *file, const char *first, 
 		return result;                                                 \
 	}
 
-DEFINE_EXEC_LIST(execl, execve, false)
-DEFINE_EXEC_LIST(execle, execve, true)
-DEFINE_EXEC_LIST(execlp, execvpe, false)
+DEFINE_EXEC_LIST(execl, execve, path, false)
+DEFINE_EXEC_LIST(execle, execve, path, true)
+DEFINE_EXEC_LIST(execlp, execvpe, file, false)
 
 EXPORTED int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *file_actions,
 			 const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])

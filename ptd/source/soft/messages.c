@@ -15,7 +15,7 @@ static const char *const obstacles[] = {
 	[SOFT_UNREADABLE] = "it cannot be read",
 	[SOFT_ADDRESS_CLASH] = "it needs the addresses at which Valgrind runs",
 	[SOFT_DEBUGGED] = "a debugger traces it",
-	[SOFT_TOOL_UNREACHABLE] = "it could not start " SOFT_TOOL,
+	[SOFT_TOOL_UNREACHABLE] = "it could not start ptsoft, in ptd's libexec folder",
 };
 
 /* Where and when something happened. */

@@ -138,8 +138,8 @@ int soft_configure(struct soft *soft, struct ptbuf_error *error)
 		return r;
 	if (config.kernel)
 		return FAIL(error, -EINVAL, "the soft source cannot trace the kernel: end the event in /u");
-	if (!pmu_term_value(pmu, config.bits, "tsc"))
-		return FAIL(error, -EINVAL, "the soft source needs tsc, which puts threads and mappings in order");
+	if (pmu_term_value(pmu, config.bits, "mtc") && !pmu_term_value(pmu, config.bits, "tsc"))
+		return FAIL(error, -EINVAL, "on the soft source, the term mtc needs tsc as well");
 	if (pmu_term_value(pmu, config.bits, "pt") && !pmu_term_value(pmu, config.bits, "branch"))
 		return FAIL(error, -EINVAL, "the soft source has nothing to record with branch=0");
 
@@ -147,6 +147,7 @@ int soft_configure(struct soft *soft, struct ptbuf_error *error)
 	soft->settings = (struct soft_settings){
 		.overwrite = soft->request->snapshot_mode,
 		.noretcomp = pmu_term_value(pmu, config.bits, "noretcomp"),
+		.tsc = pmu_term_value(pmu, config.bits, "tsc"),
 		.mtc = pmu_term_value(pmu, config.bits, "mtc"),
 		.mtc_period = pmu_term_value(pmu, config.bits, "mtc_period"),
 		.cyc = pmu_term_value(pmu, config.bits, "cyc"),
