@@ -105,6 +105,7 @@ static struct perf_event_attr make_attr(const struct ptbuf_pmu *pmu, const struc
 		.config = config->bits,
 		.sample_period = 1,
 		.sample_type = TRACE_SAMPLE_TYPE,
+		.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
 		.sample_id_all = 1,
 		.disabled = 1, /* one that starts enabled records nothing until its task is next switched in */
 		.enable_on_exec = !!(options->flags & PTBUF_EVENT_ENABLE_ON_EXEC),

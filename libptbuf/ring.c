@@ -92,21 +92,25 @@ static int ring_allocate(const struct ptbuf_ring_options *given, struct ptbuf_ri
 	return 0;
 }
 
-static int explain_map_failure(uint64_t size, struct ptbuf_error *error)
+static int map_area(int fd, uint64_t offset, uint64_t size, int protection, void **ret, struct ptbuf_error *error)
 {
-	if (errno == EPERM)
-		return FAIL(error, -EPERM,
-			    "a ring of %s is over the locked-memory budget: ask for less, raise `ulimit -l` or "
-			    "kernel.perf_event_mlock_kb, or grant CAP_IPC_LOCK",
-			    format_size(size).text);
-	return FAIL_ERRNO(error, "cannot map a ring of %s", format_size(size).text);
+	*ret = mmap(NULL, size, protection, MAP_SHARED, fd, offset);
+	if (*ret != MAP_FAILED)
+		return 0;
+	if (errno != EPERM)
+		return FAIL_ERRNO(error, "cannot map a ring of %s", format_size(size).text);
+	return FAIL(error, -EPERM,
+		    "a ring of %s is over the locked-memory budget: ask for less, raise `ulimit -l` or "
+		    "kernel.perf_event_mlock_kb, or grant CAP_IPC_LOCK",
+		    format_size(size).text);
 }
 
 static int map_data(struct ptbuf_ring *ring, int fd, int protection, struct ptbuf_error *error)
 {
-	void *page = mmap(NULL, RING_PAGE_BYTES + ring->data.size, protection, MAP_SHARED, fd, 0);
-	if (page == MAP_FAILED)
-		return explain_map_failure(ring->data.size, error);
+	void *page;
+	int r = map_area(fd, 0, RING_PAGE_BYTES + ring->data.size, protection, &page, error);
+	if (r < 0)
+		return r;
 	ring->page = page;
 	ring->data.bytes = (uint8_t *)page + RING_PAGE_BYTES;
 	return 0;
@@ -119,11 +123,11 @@ static int map_aux(struct ptbuf_ring *ring, int fd, int protection, struct ptbuf
 	uint64_t offset = RING_PAGE_BYTES + ring->data.size;
 	ring->page->aux_offset = offset;
 	ring->page->aux_size = ring->aux.size;
-	void *bytes = mmap(NULL, ring->aux.size, protection, MAP_SHARED, fd, offset);
-	if (bytes == MAP_FAILED)
-		return explain_map_failure(ring->aux.size, error);
-	ring->aux.bytes = bytes;
-	return 0;
+	void *bytes;
+	int r = map_area(fd, offset, ring->aux.size, protection, &bytes, error);
+	if (r >= 0)
+		ring->aux.bytes = bytes;
+	return r;
 }
 
 int ptbuf_ring_map(int event_fd, const struct ptbuf_ring_options *options, struct ptbuf_ring **ret,

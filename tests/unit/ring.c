@@ -47,8 +47,11 @@ static void write_trace(size_t size)
 
 static void write_record(const void *record, size_t size)
 {
-	for (size_t i = 0; i < size; i++)
-		((uint8_t *)page)[page->data_offset + page->data_head++ % DATA_BYTES] = ((const uint8_t *)record)[i];
+	uint8_t *data = (uint8_t *)page + page->data_offset;
+	size_t offset = page->data_head % DATA_BYTES, first = MIN(size, DATA_BYTES - offset);
+	memcpy(data + offset, record, first);
+	memcpy(data, (const uint8_t *)record + first, size - first);
+	page->data_head += size;
 }
 
 static void expect_pattern(const void *bytes, size_t size, uint64_t position)

@@ -16,6 +16,8 @@ static int take_piece(void *context, const struct ptbuf_view *view, enum ptbuf_l
 	if (!hw_report_trace(lane, view))
 		return -EAGAIN;
 	lane->gave_trace = true;
+	if (loss == PTBUF_LOSS_RING_FULL)
+		audit_note_overflow(lane);
 	if (loss != PTBUF_LOSS_NONE)
 		hw_report_loss(lane, loss == PTBUF_LOSS_PARTIAL ? TRACE_LOSS_PARTIAL : TRACE_LOSS_RING_FULL,
 			       view->position + view->size, hw_now(lane->hw), 0);
@@ -84,8 +86,7 @@ static void flush_without_gap(struct hw *hw)
 			(void)event_flush(lane->event, NULL);
 }
 
-/* Returns how many bytes it fetched. */
-static uint64_t flush_with_gap(struct lane *lane)
+uint64_t full_restart(struct lane *lane)
 {
 	struct ptbuf_event *event = lane->event;
 	uint64_t since = hw_now(lane->hw), consumed = event->consumed;
@@ -94,6 +95,7 @@ static uint64_t flush_with_gap(struct lane *lane)
 	if (!event->ends_in_loss)
 		full_note_gap(lane, since);
 	(void)ptbuf_event_enable(event, NULL);
+	lane->knows_untraced_time = false;
 	return event->consumed - consumed;
 }
 
@@ -102,7 +104,7 @@ static void flush_with_gaps(struct hw *hw)
 {
 	uint64_t most = 0;
 	VEC_FOREACH(lane, &hw->lanes) {
-		uint64_t fetched = needs_flush(lane) ? flush_with_gap(lane) : 0;
+		uint64_t fetched = needs_flush(lane) ? full_restart(lane) : 0;
 		most = MAX(most, fetched);
 	}
 	if (most < hw->sizes.trace / 8)
@@ -116,6 +118,7 @@ static int on_flush_timer(sd_event_source *timer, UNUSED uint64_t now, void *con
 	struct hw *hw = context;
 	if (hw->is_stopped)
 		return 0;
+	hw->source.counters.wakeups++;
 	sideband_drain(hw);
 	if (can_flush_without_gap(hw))
 		flush_without_gap(hw);
@@ -153,6 +156,7 @@ void full_drain(struct hw *hw)
 		if (lane->event && lane->event->missed_interrupts && !hw->flush_timer)
 			start_flushing(hw);
 	}
+	audit_lanes(hw);
 	end_round_if_due(hw);
 }
 

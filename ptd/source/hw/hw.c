@@ -141,6 +141,7 @@ static void hw_free(struct source *source)
 {
 	struct hw *hw = hw_of(source);
 	sd_event_source_disable_unref(hw->flush_timer);
+	sd_event_source_disable_unref(hw->audit_timer);
 	VEC_FOREACH(lane, &hw->lanes)
 		lane_close(lane);
 	VEC_FREE(&hw->lanes);
@@ -221,9 +222,13 @@ static void drain(struct hw *hw)
 static int set_tracing(struct hw *hw, bool on, struct ptbuf_error *error)
 {
 	int r = 0;
-	VEC_FOREACH(lane, &hw->lanes)
+	if (!on)
+		audit_lanes(hw);
+	VEC_FOREACH(lane, &hw->lanes) {
 		if (r >= 0 && lane->event)
 			r = on ? ptbuf_event_enable(lane->event, error) : ptbuf_event_disable(lane->event, error);
+		lane->knows_untraced_time = false;
+	}
 	return r;
 }
 

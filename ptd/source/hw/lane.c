@@ -55,6 +55,7 @@ static int open_switches(struct lane *lane, int target, struct ptbuf_error *erro
 {
 	struct perf_event_attr attr = lane_sideband_attr();
 	attr.context_switch = 1;
+	attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING;
 	attr.write_backward = lane->hw->mode == PTBUF_MODE_SNAPSHOT;
 	attr.watermark = 1;
 	attr.wakeup_watermark = lane->hw->sizes.switches / EVENT_WAKEUPS_PER_RING;
@@ -85,6 +86,7 @@ static int open_trace(struct lane *lane, int target, bool at_exec, struct ptbuf_
 	struct perf_event_attr *described = &hw->source.setup.events[0];
 	*described = lane->event->attr;
 	described->mmap = described->mmap2 = described->comm = described->comm_exec = 1;
+	described->read_format = 0;
 	described->task = described->context_switch = 1;
 	hw->source.setup.event_count = 1;
 	return ptbuf_event_fd(lane->event);
@@ -136,6 +138,7 @@ void lane_enable_tap(struct lane *lane, bool at_exec)
 	if (!lane->is_traced)
 		return;
 	ioctl(tap->fds[CHANNEL_SWITCHES], PERF_EVENT_IOC_ENABLE, 0);
+	lane->knows_untraced_time = false;
 	lane->event->enabled = !lane->hw->is_paused;
 	if (lane->event->enabled && !at_exec)
 		ioctl(tap->fds[CHANNEL_TRACE], PERF_EVENT_IOC_ENABLE, 0);
@@ -227,6 +230,7 @@ int lane_watch(struct lane *lane, struct ptbuf_error *error)
 		if (!has_ended(&lane->taps.items[i]))
 			continue;
 		close_tap(lane, &lane->taps.items[i]);
+		lane->knows_untraced_time = false;
 		lane->taps.items[i] = lane->taps.items[--lane->taps.count];
 	}
 

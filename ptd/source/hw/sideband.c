@@ -48,17 +48,32 @@ static int compare_entries(const void *a, const void *b)
 	return left->time != right->time ? COMPARE(left->time, right->time) : COMPARE(left->offset, right->offset);
 }
 
+bool sideband_leaves_cpu_idle(const struct perf_event_header *record)
+{
+	return record->misc & PERF_RECORD_MISC_SWITCH_OUT || sideband_id(record)->pid == 0;
+}
+
+/* Lanes ascend by CPU, so a CPU's lane is at its own index unless some are offline. */
+static struct lane *lane_of(struct hw *hw, uint32_t cpu)
+{
+	struct lane *lane = &hw->lanes.items[MIN(cpu, hw->lanes.count - 1)];
+	while (lane > hw->lanes.items && lane->cpu > (int)cpu)
+		lane--;
+	return lane;
+}
+
 static void note_who_runs(struct hw *hw, const struct perf_event_header *record)
 {
-	bool is_switch = record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE;
-	if (!is_switch && record->type != PERF_RECORD_ITRACE_START)
-		return;
-	/* Lanes ascend by CPU, so a CPU's lane is at its own index unless some are offline. */
 	const struct trace_sample_id *id = sideband_id(record);
-	struct lane *lane = &hw->lanes.items[MIN(id->cpu, hw->lanes.count - 1)];
-	while (lane > hw->lanes.items && lane->cpu > (int)id->cpu)
-		lane--;
-	lane->is_running = !(is_switch && record->misc & PERF_RECORD_MISC_SWITCH_OUT);
+	struct lane *lane = lane_of(hw, id->cpu);
+	if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE ||
+	    record->type == PERF_RECORD_ITRACE_START) {
+		lane->is_running = !sideband_leaves_cpu_idle(record);
+	} else if (record->type == PERF_RECORD_EXIT && hw->scope == PTBUF_SCOPE_FAMILY) {
+		/* A task's events are gone before its last switch. */
+		lane->is_running = false;
+		lane->last_exit_time = id->time;
+	}
 }
 
 void sideband_deliver(struct hw *hw)

@@ -16,7 +16,7 @@ struct copy {
 	size_t switches_size;
 	bool switches_wrapped;
 	bool is_sample;          /* the lane's marks do not apply to it */
-	struct gap_mark own_gap; /* for later snapshots; its time is 0 when no traced task ran meanwhile */
+	struct gap_mark own_gap; /* for later snapshots; its time is 0 when tracing was off already */
 };
 
 struct copies {
@@ -75,21 +75,34 @@ void snapshot_note_gap(struct lane *lane, uint64_t since)
 	keep_mark(lane, make_mark(lane, since));
 }
 
+static const struct perf_event_header *switch_at(const struct copy *copy, size_t offset)
+{
+	return (const struct perf_event_header *)(copy->switches + offset);
+}
+
+/* Whether a traced task has been on the CPU at any time since `since`. */
+static bool was_in_use(const struct copy *copy, uint64_t since)
+{
+	const struct lane *lane = copy->lane;
+	uint64_t entered = lane->starts.count ? VEC_LAST(&lane->starts)->id.time : 0, left = lane->last_exit_time;
+	for (size_t offset = 0; offset < copy->switches_size; offset += switch_at(copy, offset)->size) {
+		const struct perf_event_header *record = switch_at(copy, offset);
+		uint64_t *latest = sideband_leaves_cpu_idle(record) ? &left : &entered;
+		*latest = MAX(*latest, sideband_id(record)->time);
+	}
+	return entered > left || left >= since;
+}
+
 /* The gap that copying caused is kept whether or not the snapshot succeeded. */
 static void copies_finish(struct copies *copies)
 {
 	VEC_FOREACH(copy, &copies->list) {
-		if (copy->own_gap.time)
+		if (copy->own_gap.time && was_in_use(copy, copy->own_gap.time))
 			keep_mark(copy->lane, copy->own_gap);
 		free(copy->trace);
 		free(copy->switches);
 	}
 	VEC_FREE(&copies->list);
-}
-
-static const struct perf_event_header *switch_at(const struct copy *copy, size_t offset)
-{
-	return (const struct perf_event_header *)(copy->switches + offset);
 }
 
 static void copy_switches(struct copy *copy)
@@ -109,18 +122,6 @@ static bool has_run(struct copy *copy, pid_t pid)
 	return false;
 }
 
-/* Whether a traced task has been on the CPU at any time since `since`. */
-static bool was_in_use(const struct copy *copy, uint64_t since)
-{
-	const struct perf_event_header *last = NULL;
-	for (size_t offset = 0; offset < copy->switches_size; offset += last->size)
-		last = switch_at(copy, offset);
-	uint64_t left_at = last && last->misc & PERF_RECORD_MISC_SWITCH_OUT ? sideband_id(last)->time : UINT64_MAX;
-	if (copy->lane->starts.count && (!last || VEC_LAST(&copy->lane->starts)->id.time > left_at))
-		return true;
-	return last && left_at >= since;
-}
-
 /* The head is stale, and the oldest bytes in flux, unless the event is disabled. */
 static void copy_trace(struct copy *copy)
 {
@@ -137,11 +138,9 @@ static void copy_trace(struct copy *copy)
 		return;
 	}
 
-	struct gap_mark mark = make_mark(lane, since);
+	copy->own_gap = make_mark(lane, since);
 	(void)ptbuf_event_enable(lane->event, NULL);
 	copy_switches(copy);
-	if (was_in_use(copy, since))
-		copy->own_gap = mark;
 }
 
 static int copy_lane(struct lane *lane, pid_t pid, struct copies *copies, struct ptbuf_error *error)

@@ -61,9 +61,13 @@ struct lane {
 	/* Full mode */
 	bool is_running; /* a traced task is on the CPU, so the head may be stale */
 	bool gave_trace; /* since the last round */
+	bool has_overflowed;
+	bool knows_untraced_time;
+	int64_t untraced_time; /* an upper bound, from when every task was last known to be traced */
 
 	/* Snapshot mode */
 
+	uint64_t last_exit_time;
 	VEC(struct gap_mark) marks;
 	VEC(struct itrace_start) starts; /* all that names a thread which was running before its tap was there */
 };
@@ -108,6 +112,7 @@ struct hw {
 	bool output_is_behind;
 	sd_event_source *flush_timer; /* only when ToPA interrupts do not arrive */
 	uint64_t flush_interval_us;
+	sd_event_source *audit_timer; /* only after an overflow */
 
 	const struct source_filter *filters;
 	size_t filter_count;
@@ -178,6 +183,9 @@ void tasks_free(struct hw *hw);
 
 const struct trace_sample_id *sideband_id(const struct perf_event_header *record);
 
+/* Whether a switch record leaves its CPU with nothing to trace. */
+bool sideband_leaves_cpu_idle(const struct perf_event_header *record);
+
 /* Puts a record in the batch. */
 void sideband_queue(struct hw *hw, const struct perf_event_header *record);
 
@@ -201,6 +209,17 @@ void full_catch_up(struct hw *hw);
 
 /* Records that tracing has been off since `since`. It must still be. */
 void full_note_gap(struct lane *lane, uint64_t since);
+
+/* Switches a lane's tracing off, drains it, records the gap and switches it on again. Returns the bytes fetched. */
+uint64_t full_restart(struct lane *lane);
+
+/* ---- audit.c ---- */
+
+/* Says that the lane has overflowed and is being restarted. */
+void audit_note_overflow(struct lane *lane);
+
+/* Restarts each such lane on which a task has since run untraced. */
+void audit_lanes(struct hw *hw);
 
 /* ---- snapshot.c ---- */
 
