@@ -12,7 +12,7 @@ enum {
 	EXTRA_ENTRIES = 3 /* our two variables and the final NULL */
 };
 
-size_t list_length(char *const list[])
+size_t count_strings(char *const list[])
 {
 	size_t length = 0;
 	while (list && list[length])
@@ -36,7 +36,7 @@ const char *environment_value(char *const envp[], const char *name)
 
 size_t environment_space(char *const envp[], const char *selection)
 {
-	return (list_length(envp) + EXTRA_ENTRIES) * sizeof(char *) + sizeof(PRELOAD_VARIABLE "=:" SOFT_PRELOAD) +
+	return (count_strings(envp) + EXTRA_ENTRIES) * sizeof(char *) + sizeof(PRELOAD_VARIABLE "=:" SOFT_PRELOAD) +
 	       strlen(environment_value(envp, PRELOAD_VARIABLE) ?: "") + sizeof(SELECTION_VARIABLE "=") +
 	       strlen(selection ?: "");
 }
@@ -57,7 +57,7 @@ static char *append_other_libraries(char *text, const char *libraries)
 
 char **environment_adjust(char *const envp[], const char *selection, void *space)
 {
-	size_t count = list_length(envp);
+	size_t count = count_strings(envp);
 	const char *libraries = environment_value(envp, PRELOAD_VARIABLE);
 	bool has_own_libraries = libraries && strcmp(libraries, SOFT_PRELOAD) != 0;
 	char **entry = space;

@@ -10,7 +10,7 @@
 #define SELECTION_VARIABLE "PTSOFT_SELECTION"
 
 /* Of a NULL-terminated list, which may itself be NULL. */
-size_t list_length(char *const list[]);
+size_t count_strings(char *const list[]);
 
 const char *environment_value(char *const envp[], const char *name);
 

@@ -59,7 +59,7 @@ static char **adjusted_environment(const char *selection)
 static char **hidden_environment(const char *argv0)
 {
 	char **own = adjusted_environment(NULL);
-	char **hidden = checked(calloc(list_length(own) + MAX_EXTRA_ARGUMENTS, sizeof(*hidden)));
+	char **hidden = checked(calloc(count_strings(own) + MAX_EXTRA_ARGUMENTS, sizeof(*hidden)));
 	char **entry = hidden;
 	*entry++ = text("VALGRIND_LAUNCHER=%s", SOFT_LAUNCHER);
 	*entry++ = text("%c%s", SOFT_HIDDEN_ARGV0, argv0);
@@ -79,7 +79,7 @@ static uint64_t stack_size(void)
 static void exec_tool(const struct launch *launch)
 {
 	const struct program *program = &launch->program;
-	size_t argc = list_length(launch->argv);
+	size_t argc = count_strings(launch->argv);
 	const char **argv = checked(calloc(argc + MAX_EXTRA_ARGUMENTS, sizeof(*argv)));
 	const char **argument = argv;
 	const char *log_file = getenv("PTSOFT_LOG");

@@ -45,7 +45,7 @@ static int start_as_given(const char *path, char *const argv[], char *const envp
 static int start_launcher(const char *path, char *const argv[], char *const envp[], const struct spawn *spawn)
 {
 	const char *first[] = { SOFT_LAUNCHER, selection, "-1", path };
-	size_t argc = list_length(argv);
+	size_t argc = count_strings(argv);
 	char **all = alloca(sizeof(first) + (argc + 1) * sizeof(*all));
 	memcpy(all, first, sizeof(first));
 	for (size_t i = 0; i <= argc; i++)
@@ -96,7 +96,7 @@ EXPORTED int execvpe(const char *file, char *const argv[], char *const envp[])
 	if (errno != ENOEXEC)
 		return -1;
 
-	size_t argc = MAX(list_length(argv), 1);
+	size_t argc = MAX(count_strings(argv), 1);
 	const char **shell_argv = alloca((argc + 2) * sizeof(*shell_argv));
 	shell_argv[0] = _PATH_BSHELL;
 	shell_argv[1] = path;

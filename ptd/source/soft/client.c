@@ -80,7 +80,7 @@ void soft_exec(const char *selection, char *const *argv)
 	const char *direct[] = { SOFT_LAUNCHER, selection, "-1", path, argv[0] };
 	const char *through_shell[] = { SOFT_LAUNCHER, selection, "-1", _PATH_BSHELL, _PATH_BSHELL, path };
 	size_t start_size = runs ? sizeof(direct) : sizeof(through_shell);
-	size_t rest_size = list_length(argv) * sizeof(*argv);
+	size_t rest_size = count_strings(argv) * sizeof(*argv);
 	AUTO(freep) char **all = malloc(start_size + rest_size);
 	if (!all)
 		return;
