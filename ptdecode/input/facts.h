@@ -38,6 +38,9 @@ struct trace_facts {
 	const char *session; /* its name */
 	const char *command; /* the words, with spaces between */
 	const char *trigger; /* what caused a snapshot, as typed: "crash", "slow:f:10ms" */
+	uint64_t trigger_time;
+	uint64_t trigger_duration; /* of the slow call */
+	int32_t trigger_tid;       /* 0 when unknown */
 	const char *host;
 	int32_t first_pid; /* of the command or the target; 0 when unknown */
 	bool slowed;       /* times are those of a run that recording slowed down */

@@ -81,6 +81,7 @@ struct trace_thread {
 	uint32_t index;   /* dense from 0, for tables beside the trace */
 	int32_t pid;      /* -1 when unknown */
 	int32_t tid;      /* likewise */
+	uint32_t process; /* numbers the lives of processes; 0 when unknown */
 	const char *comm; /* its last name, printable, never NULL */
 };
 
@@ -111,7 +112,8 @@ size_t trace_thread_count(const struct trace *trace);
 const struct trace_thread *trace_thread(const struct trace *trace, size_t index);
 
 /*
- * The thread that was writing to `stream` at `time`; never NULL, since an unknown thread has an entry too. Between a
+ * The thread that was writing to `stream`, which is trace_stream()'s own pointer, at `time`.
+ * Never NULL, since an unknown thread has an entry too. Between a
  * switch-out and the next switch-in it is whichever of the two is nearer in time, as packet times are estimates.
  * `ret_until` gets the first later time at which the answer may differ, or UINT64_MAX.
  */

@@ -1,0 +1,213 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/input/bytes.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <zstd.h>
+
+#include "base/error.h"
+
+#define SPOOL_LIMIT (1024 * GIB)
+
+enum {
+	BUFFER_BYTES = 128 * KIB
+};
+
+struct input {
+	unsigned references;
+	char *name;
+	const uint8_t *base;
+	size_t size;
+	size_t mapped;
+	bool is_pipe;
+
+	/* Until the end is reached: */
+	int source;
+	int spool;
+	ZSTD_DStream *unpacker;
+	uint8_t *buffer; /* two of BUFFER_BYTES: as read, and unpacked */
+};
+
+static const uint32_t zstd_magic = ZSTD_MAGICNUMBER;
+
+int open_regular_file(const char *path)
+{
+	struct stat status;
+	if (stat(path, &status) < 0)
+		return -errno;
+	if (!S_ISREG(status.st_mode))
+		return -EINVAL;
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	return fd < 0 ? -errno : fd;
+}
+
+static void stop_reading(struct input *input)
+{
+	closep(&input->source);
+	closep(&input->spool);
+	input->source = input->spool = -1;
+	ZSTD_freeDStream(TAKE(input->unpacker));
+	free(TAKE(input->buffer));
+}
+
+struct input *input_ref(struct input *input)
+{
+	input->references++;
+	return input;
+}
+
+void input_unref(struct input *input)
+{
+	if (!input || --input->references)
+		return;
+	stop_reading(input);
+	if (input->mapped)
+		munmap((void *)input->base, input->mapped);
+	free(input->name);
+	free(input);
+}
+
+static int append_to_spool(struct input *input, const uint8_t *bytes, size_t size, struct ptbuf_error *error)
+{
+	if (size > input->mapped - input->size)
+		return FAIL(error, -EFBIG, "%s is longer than %zu GiB", input->name, input->mapped >> 30);
+	while (size) {
+		ssize_t written = write(input->spool, bytes, size);
+		if (written < 0)
+			return FAIL_ERRNO(error, "cannot keep a copy of %s (TMPDIR says where)", input->name);
+		bytes += written;
+		size -= written;
+		input->size += written;
+	}
+	return 0;
+}
+
+static int unpack_to_spool(struct input *input, size_t size, struct ptbuf_error *error)
+{
+	ZSTD_inBuffer packed = { input->buffer, size, 0 };
+	ZSTD_outBuffer plain;
+	do {
+		plain = (ZSTD_outBuffer){ input->buffer + BUFFER_BYTES, BUFFER_BYTES, 0 };
+		size_t result = ZSTD_decompressStream(input->unpacker, &plain, &packed);
+		if (ZSTD_isError(result))
+			return FAIL(error, -EBADMSG, "cannot unpack %s: %s", input->name, ZSTD_getErrorName(result));
+		int r = append_to_spool(input, plain.dst, plain.pos, error);
+		if (r < 0)
+			return r;
+	} while (packed.pos < packed.size || plain.pos == plain.size);
+	return 0;
+}
+
+static int read_once(struct input *input, struct ptbuf_error *error)
+{
+	bool is_first = !input->size && !input->unpacker;
+	size_t size = 0;
+	ssize_t got;
+	do {
+		got = TEMP_FAILURE_RETRY(read(input->source, input->buffer + size, BUFFER_BYTES - size));
+		if (got < 0)
+			return FAIL_ERRNO(error, "cannot read %s", input->name);
+		size += got;
+	} while (got && is_first && size < sizeof(zstd_magic));
+
+	if (is_first && size >= sizeof(zstd_magic) && memcmp(input->buffer, &zstd_magic, sizeof(zstd_magic)) == 0) {
+		input->unpacker = ZSTD_createDStream();
+		if (!input->unpacker)
+			return FAIL_NO_MEMORY(error);
+	}
+	int r = input->unpacker ? unpack_to_spool(input, size, error)
+				: append_to_spool(input, input->buffer, size, error);
+	if (!got)
+		stop_reading(input);
+	return r;
+}
+
+int input_need(struct input *input, uint64_t size, struct ptbuf_error *error)
+{
+	while (input->size < size && input->source >= 0) {
+		int r = read_once(input, error);
+		if (r < 0)
+			return r;
+	}
+	return input->size >= size;
+}
+
+static int start_spool(struct input *input, struct ptbuf_error *error)
+{
+	/* Not /tmp, which is often memory. */
+	const char *directory = getenv("TMPDIR");
+	if (!directory || !*directory)
+		directory = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+
+	AUTO(freep) char *path = NULL;
+	input->buffer = malloc(2 * BUFFER_BYTES);
+	if (!input->buffer || asprintf(&path, "%s/ptdecode.XXXXXX", directory) < 0)
+		return FAIL_NO_MEMORY(error);
+	input->spool = mkostemp(path, O_CLOEXEC);
+	if (input->spool < 0)
+		return FAIL_ERRNO(error, "cannot keep a copy of %s in %s (set TMPDIR)", input->name, directory);
+	unlink(path);
+
+	/* The mapping reaches far past the end, for the file to grow into. ulimit -v may allow less. */
+	for (size_t size = SPOOL_LIMIT; size >= BUFFER_BYTES; size /= 2) {
+		void *base = mmap(NULL, size, PROT_READ, MAP_SHARED, input->spool, 0);
+		if (base != MAP_FAILED) {
+			input->base = base;
+			input->mapped = size;
+			return 0;
+		}
+	}
+	return FAIL_ERRNO(error, "cannot map a copy of %s", input->name);
+}
+
+static int map_file(struct input *input, size_t size, struct ptbuf_error *error)
+{
+	void *base = mmap(NULL, size, PROT_READ, MAP_PRIVATE, input->source, 0);
+	if (base == MAP_FAILED)
+		return FAIL_ERRNO(error, "cannot map %s", input->name);
+	input->base = base;
+	input->size = input->mapped = size;
+	stop_reading(input);
+	return 0;
+}
+
+int input_open(const char *path, struct input **ret, struct ptbuf_error *error)
+{
+	AUTO(input_unrefp) struct input *input = malloc(sizeof(*input));
+	if (!input)
+		return FAIL_NO_MEMORY(error);
+	bool is_stdin = strcmp(path, "-") == 0;
+	*input = (struct input){ .references = 1, .source = -1, .spool = -1 };
+	input->name = strdup(is_stdin ? "standard input" : path);
+	if (!input->name)
+		return FAIL_NO_MEMORY(error);
+
+	struct stat status;
+	input->source = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	if (input->source < 0 || fstat(input->source, &status) < 0)
+		return FAIL_ERRNO(error, "cannot open %s", input->name);
+	input->is_pipe = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode);
+	if (!input->is_pipe && !S_ISREG(status.st_mode))
+		return FAIL(error, -EBADF, "%s is a %s, not a trace", input->name,
+			    S_ISDIR(status.st_mode) ? "directory" : isatty(input->source) ? "terminal" : "device");
+
+	uint32_t magic;
+	bool is_plain_file = !input->is_pipe && status.st_size > 0 &&
+			     pread(input->source, &magic, sizeof(magic), 0) == sizeof(magic) && magic != zstd_magic;
+	int r = is_plain_file ? map_file(input, status.st_size, error) : start_spool(input, error);
+	if (r < 0)
+		return r;
+	*ret = TAKE(input);
+	return 0;
+}
+
+struct cursor input_bytes(const struct input *input)
+{
+	return (struct cursor){ .next = input->base, .left = input->size };
+}
+
+bool input_is_pipe(const struct input *input)
+{
+	return input->is_pipe;
+}

@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: MIT */
+/* What describes a recording as a whole. It is in the header of a file, and in records in a pipe. */
+#include <errno.h>
+
+#include "ptdecode/input/reader.h"
+#include "ptdecode/input/setup.h"
+
+enum {
+	PERF_FEATURE_BUILD_ID = 2,
+	PERF_FEATURE_HOSTNAME = 3,
+	PERF_FEATURE_CPUID = 9,
+	PERF_FEATURE_CMDLINE = 11,
+
+	PERF_BUILD_ID_BYTES = 20,
+	PERF_MISC_BUILD_ID_SIZE = 1 << 15,
+	MAX_COMMAND_WORDS = 4096,
+};
+
+int perf_read_attr(struct trace *trace, struct cursor bytes, struct cursor ids)
+{
+	struct perf_event_attr attr = CURSOR_READ(&bytes, struct perf_event_attr);
+	struct event_type type = { attr.type, attr.config, attr.sample_id_all ? attr.sample_type : 0,
+				   attr.exclude_kernel };
+	if (!VEC_PUSH(&trace->event_types, type))
+		return -ENOMEM;
+	trace->sample_types_differ |= type.sample_type != trace->event_types.items[0].sample_type;
+
+	while (ids.left >= sizeof(uint64_t)) {
+		struct event_id *entry;
+		uint64_t id = CURSOR_READ(&ids, uint64_t);
+		HASH_FIND(hh, trace->event_ids, &id, sizeof(id), entry);
+		if (entry)
+			continue;
+		entry = trace_own(trace, malloc(sizeof(*entry)));
+		if (!entry)
+			return -ENOMEM;
+		*entry = (struct event_id){ .id = id, .sample_type = type.sample_type };
+		HASH_ADD(hh, trace->event_ids, id, sizeof(id), entry);
+		if (!entry->hh.tbl)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+int perf_read_build_id(struct trace *trace, struct cursor record)
+{
+	struct perf_build_id_record {
+		struct perf_event_header header;
+		int32_t pid;
+		uint8_t bytes[PERF_BUILD_ID_BYTES];
+		uint8_t size;
+		uint8_t reserved[3];
+	} body = CURSOR_READ(&record, struct perf_build_id_record);
+	struct file_name *name = trace_file_name(trace, cursor_text(&record));
+	if (!name)
+		return -ENOMEM;
+	name->build_id.size = MIN(body.header.misc & PERF_MISC_BUILD_ID_SIZE ? body.size : UINT8_MAX, sizeof(body.bytes));
+	memcpy(name->build_id.bytes, body.bytes, name->build_id.size);
+	return 0;
+}
+
+static const char *read_string(struct cursor *bytes)
+{
+	struct cursor text = cursor_take(bytes, CURSOR_READ(bytes, uint32_t));
+	return cursor_text(&text);
+}
+
+/* "GenuineIntel,6,78,3" */
+static void read_cpu(struct trace *trace, const char *text)
+{
+	static const char vendor[] = "GenuineIntel,";
+	char numbers[32];
+	if (strncmp(text, vendor, strlen(vendor)) != 0)
+		return;
+	snprintf(numbers, sizeof(numbers), "%s", text + strlen(vendor));
+	for (char *comma; (comma = strchr(numbers, ','));)
+		*comma = '/';
+	trace_pt_setup_apply(&trace->setup, "cpu", numbers, NULL);
+}
+
+/* perf's own command line: the program is what follows "--", where there is one. */
+static int read_command(struct trace *trace, struct cursor bytes)
+{
+	bool in_command = false;
+	uint32_t count = CURSOR_READ(&bytes, uint32_t);
+	for (uint32_t i = 0; i < MIN(count, MAX_COMMAND_WORDS) && bytes.left; i++) {
+		const char *word = read_string(&bytes);
+		if (in_command && trace_add_command_word(trace, word) < 0)
+			return -ENOMEM;
+		in_command |= strcmp(word, "--") == 0;
+	}
+	return 0;
+}
+
+int perf_read_feature(struct trace *trace, uint64_t feature, struct cursor bytes)
+{
+	switch (feature) {
+	case PERF_FEATURE_BUILD_ID:
+		for (;;) {
+			struct cursor peek = bytes;
+			struct perf_event_header header = CURSOR_READ(&peek, struct perf_event_header);
+			if (header.size < sizeof(header) || header.size > bytes.left)
+				return 0;
+			if (perf_read_build_id(trace, cursor_take(&bytes, header.size)) < 0)
+				return -ENOMEM;
+		}
+	case PERF_FEATURE_HOSTNAME:
+		trace->facts.host = trace_printable(trace, read_string(&bytes));
+		return trace->facts.host ? 0 : -ENOMEM;
+	case PERF_FEATURE_CPUID:
+		read_cpu(trace, read_string(&bytes));
+		return 0;
+	case PERF_FEATURE_CMDLINE:
+		return read_command(trace, bytes);
+	default:
+		return 0;
+	}
+}
+
+void perf_read_auxtrace_info(struct trace *trace, struct cursor record)
+{
+	uint64_t info[PERF_PT_INFO_WORDS];
+	if (CURSOR_READ(&record, struct perf_record_auxtrace_info).type != PERF_AUXTRACE_INTEL_PT)
+		return;
+	cursor_read(&record, info, sizeof(info));
+
+	struct event_type pt = { 0 };
+	VEC_FOREACH(type, &trace->event_types)
+		if (type->pmu == info[PERF_PT_PMU_TYPE])
+			pt = *type;
+
+	struct trace_pt_setup *setup = &trace->setup;
+	uint64_t period_mask = info[PERF_PT_MTC_FREQ_BITS];
+	setup->has_time = pt.config & info[PERF_PT_TSC_BIT] && pt.sample_type & PERF_SAMPLE_TIME &&
+			  info[PERF_PT_CAP_USER_TIME_ZERO] && info[PERF_PT_TIME_SHIFT] < 64;
+	setup->time_shift = info[PERF_PT_TIME_SHIFT] % 64;
+	setup->time_mult = info[PERF_PT_TIME_MULT];
+	setup->time_zero = info[PERF_PT_TIME_ZERO];
+	setup->tsc_ctc_numerator = info[PERF_PT_TSC_CTC_N];
+	setup->tsc_ctc_denominator = info[PERF_PT_TSC_CTC_D];
+	setup->mtc_period = period_mask ? (pt.config & period_mask) >> __builtin_ctzll(period_mask) & 0xf : 0;
+	setup->max_nonturbo_ratio = info[PERF_PT_MAX_NONTURBO_RATIO];
+	setup->has_mtc = pt.config & info[PERF_PT_MTC_BIT];
+	setup->has_cyc = pt.config & info[PERF_PT_CYC_BIT];
+	setup->traces_kernel = !pt.excludes_kernel;
+
+	trace->has_pt = true;
+	trace->has_switches = info[PERF_PT_HAVE_SCHED_SWITCH] > 1;
+	if (trace->facts.origin == TRACE_FROM_PERF) {
+		trace->has_overlapping_snapshots = info[PERF_PT_SNAPSHOT_MODE];
+		trace->facts.source = "hw";
+		trace->facts.mode = info[PERF_PT_SNAPSHOT_MODE] ? "snapshot" : "full";
+	}
+}

@@ -1,0 +1,220 @@
+/* SPDX-License-Identifier: MIT */
+/* The records that the kernel and perf define. */
+#include <sys/mman.h>
+
+#include "base/error.h"
+#include "ptdecode/input/reader.h"
+
+enum {
+	PERF_RECORD_HEADER_BUILD_ID = 67,
+	PERF_RECORD_HEADER_FEATURE = 80,
+	PERF_RECORD_COMPRESSED = 81,
+	PERF_RECORD_COMPRESSED2 = 83,
+	MMAP2_BUILD_ID_BYTES = 20,
+};
+
+/* The fields that sample_id_all puts at the end of a record. */
+static struct pending_event read_sample_id(const struct trace *trace, struct cursor record)
+{
+	struct pending_event event = { .pid = -1, .tid = -1, .cpu = -1 };
+	uint64_t type = trace->event_types.count ? trace->event_types.items[0].sample_type : 0;
+	if (trace->sample_types_differ && record.left >= sizeof(uint64_t)) {
+		struct event_id *entry;
+		HASH_FIND(hh, trace->event_ids, record.next + record.left - sizeof(uint64_t), sizeof(uint64_t), entry);
+		type = entry ? entry->sample_type : type;
+	}
+	uint64_t ids = PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID;
+	type &= PERF_SAMPLE_TID | PERF_SAMPLE_TIME | ids | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;
+	size_t size = __builtin_popcountll(type) * sizeof(uint64_t);
+	if (size + sizeof(struct perf_event_header) > record.left)
+		return event;
+
+	cursor_take(&record, record.left - size);
+	if (type & PERF_SAMPLE_TID) {
+		event.pid = CURSOR_READ(&record, int32_t);
+		event.tid = CURSOR_READ(&record, int32_t);
+	}
+	if (type & PERF_SAMPLE_TIME)
+		event.time = CURSOR_READ(&record, uint64_t);
+	cursor_take(&record, __builtin_popcountll(type & ids) * sizeof(uint64_t));
+	if (type & PERF_SAMPLE_CPU)
+		event.cpu = CURSOR_READ(&record, int32_t);
+	return event;
+}
+
+static int read_mmap(struct trace *trace, struct perf_event_header header, struct cursor record, uint64_t time)
+{
+	struct perf_record_mmap2 map = { .prot = PROT_EXEC };
+	cursor_read(&record, &map, header.type == PERF_RECORD_MMAP2 ? sizeof(map) : offsetof(typeof(map), major));
+	const char *path = cursor_text(&record);
+	if (record.overrun || header.misc & PERF_RECORD_MISC_MMAP_DATA || !map.length ||
+	    map.length > UINT64_MAX - map.start)
+		return 0;
+
+	struct file_name *name = trace_file_name(trace, path);
+	if (!name)
+		return -ENOMEM;
+	struct code_change change = { .kind = CODE_MAPPED,
+				      .pid = map.pid,
+				      .time = time,
+				      .start = map.start,
+				      .size = map.length,
+				      .file_offset = map.file_offset,
+				      .path = name->path };
+	if (header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
+		const uint8_t *field = (const uint8_t *)&map + offsetof(typeof(map), major);
+		change.build_id.size = MIN(field[0], MMAP2_BUILD_ID_BYTES);
+		memcpy(change.build_id.bytes, field + sizeof(uint32_t), change.build_id.size);
+	} else {
+		change.inode = map.inode;
+	}
+	return threads_queue_code(trace, map.tid, &change);
+}
+
+static int read_comm(struct trace *trace, struct cursor record, struct pending_event event)
+{
+	struct perf_record_comm comm = CURSOR_READ(&record, struct perf_record_comm);
+	event.kind = comm.header.misc & PERF_RECORD_MISC_COMM_EXEC ? PENDING_EXEC : PENDING_RENAME;
+	event.pid = comm.pid;
+	event.tid = comm.tid;
+	event.comm = trace_printable(trace, cursor_text(&record));
+	return event.comm ? threads_queue(trace, event) : -ENOMEM;
+}
+
+static int read_task(struct trace *trace, struct cursor record, struct pending_event event)
+{
+	struct perf_record_task task = CURSOR_READ(&record, struct perf_record_task);
+	event.kind = task.header.type == PERF_RECORD_FORK ? PENDING_FORK : PENDING_EXIT;
+	event.pid = task.pid;
+	event.tid = task.tid;
+	event.parent.pid = task.ppid;
+	event.parent.tid = task.ptid;
+	event.parent.shares_code = !(task.header.misc & PERF_RECORD_MISC_FORK_EXEC);
+	return threads_queue(trace, event);
+}
+
+/* Our own traces say the same, and more, in LOSS records. */
+static int read_aux(struct trace *trace, struct cursor body, struct pending_event event)
+{
+	uint64_t offset = CURSOR_READ(&body, uint64_t);
+	uint64_t size = CURSOR_READ(&body, uint64_t);
+	uint64_t flags = CURSOR_READ(&body, uint64_t);
+	if (!(flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL)) || flags & PERF_AUX_FLAG_OVERWRITE ||
+	    trace->facts.origin == TRACE_FROM_PTD)
+		return 0;
+	struct loss loss = { .position = offset + size,
+			     .cause = flags & PERF_AUX_FLAG_TRUNCATED ? TRACE_BREAK_RING_FULL : TRACE_BREAK_PARTIAL };
+	return streams_add_loss(trace, (struct stream_key){ .cpu = event.cpu, .tid = event.tid }, loss);
+}
+
+static int read_auxtrace(struct trace *trace, struct perf_event_header header, struct cursor record)
+{
+	struct cursor fixed = cursor_take(&record, header.size);
+	struct perf_record_auxtrace piece = CURSOR_READ(&fixed, struct perf_record_auxtrace);
+	if (fixed.overrun)
+		return 0;
+	uint64_t size = piece.size - (piece.padding < 8 && piece.padding <= piece.size ? piece.padding : 0);
+	return streams_add_piece(trace, &piece, cursor_take(&record, size));
+}
+
+static int read_sideband(struct trace *trace, struct perf_event_header header, struct cursor record)
+{
+	struct pending_event event = read_sample_id(trace, record);
+	struct cursor body = cursor_slice(record, sizeof(header), record.left - sizeof(header));
+
+	switch (header.type) {
+	case PERF_RECORD_MMAP:
+	case PERF_RECORD_MMAP2:
+		return read_mmap(trace, header, record, event.time);
+	case PERF_RECORD_COMM:
+		return read_comm(trace, record, event);
+	case PERF_RECORD_FORK:
+	case PERF_RECORD_EXIT:
+		return read_task(trace, record, event);
+	case PERF_RECORD_ITRACE_START:
+		event.kind = PENDING_SWITCH_IN;
+		event.pid = CURSOR_READ(&body, int32_t);
+		event.tid = CURSOR_READ(&body, int32_t);
+		return threads_queue(trace, event);
+	case PERF_RECORD_SWITCH:
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+		event.kind = header.misc & PERF_RECORD_MISC_SWITCH_OUT ? PENDING_SWITCH_OUT : PENDING_SWITCH_IN;
+		return threads_queue(trace, event);
+	case PERF_RECORD_AUX:
+		return read_aux(trace, body, event);
+	case PERF_RECORD_LOST:
+		trace->lost_sideband = true;
+		return 0;
+	default:
+		return 0;
+	}
+}
+
+/* perf record -z: the kernel's records as one zstd stream, cut anywhere. */
+static int read_compressed(struct trace *trace, struct cursor packed, struct ptbuf_error *error)
+{
+	if (!trace->unpacker && !(trace->unpacker = ZSTD_createDStream()))
+		return -ENOMEM;
+	ZSTD_inBuffer from = { packed.next, packed.left, 0 };
+	ZSTD_outBuffer to;
+	do {
+		if (!VEC_RESERVE(&trace->unpacked, ZSTD_DStreamOutSize()))
+			return -ENOMEM;
+		to = (ZSTD_outBuffer){ trace->unpacked.items, trace->unpacked.capacity, trace->unpacked.count };
+		if (ZSTD_isError(ZSTD_decompressStream(trace->unpacker, &to, &from)))
+			return FAIL(error, -EBADMSG, "%s has damaged compressed records", trace->facts.path);
+
+		struct cursor records = { .next = to.dst, .left = to.pos };
+		for (;;) {
+			struct cursor peek = records;
+			struct perf_event_header header = CURSOR_READ(&peek, struct perf_event_header);
+			header.size = MAX(header.size, sizeof(header));
+			if (header.size > records.left)
+				break;
+			if (read_sideband(trace, header, cursor_take(&records, header.size)) < 0)
+				return -ENOMEM;
+		}
+		memmove(to.dst, records.next, records.left);
+		trace->unpacked.count = records.left;
+	} while (from.pos < from.size || to.pos == to.size);
+	return 0;
+}
+
+int perf_read_record(struct trace *trace, struct cursor record, struct ptbuf_error *error)
+{
+	record.overrun = false;
+	struct cursor body = record;
+	struct perf_event_header header = CURSOR_READ(&body, struct perf_event_header);
+	if (body.overrun)
+		return 0;
+
+	switch (header.type) {
+	case PERF_RECORD_HEADER_EVENT_TYPE:
+		return private_read_record(trace, record, error);
+	case PERF_RECORD_AUXTRACE:
+		return read_auxtrace(trace, header, record);
+	case PERF_RECORD_AUXTRACE_INFO:
+		perf_read_auxtrace_info(trace, record);
+		return 0;
+	case PERF_RECORD_HEADER_ATTR: {
+		struct cursor peek = body;
+		struct cursor attr = cursor_take(&body, CURSOR_READ(&peek, struct perf_event_attr).size);
+		return perf_read_attr(trace, attr, body);
+	}
+	case PERF_RECORD_HEADER_BUILD_ID:
+		return perf_read_build_id(trace, record);
+	case PERF_RECORD_HEADER_FEATURE: {
+		uint64_t feature = CURSOR_READ(&body, uint64_t);
+		return perf_read_feature(trace, feature, body);
+	}
+	case PERF_RECORD_FINISHED_ROUND:
+		trace->round_ended = true;
+		return 0;
+	case PERF_RECORD_COMPRESSED:
+		return read_compressed(trace, body, error);
+	case PERF_RECORD_COMPRESSED2:
+		return read_compressed(trace, cursor_take(&body, CURSOR_READ(&body, uint64_t)), error);
+	default:
+		return read_sideband(trace, header, record);
+	}
+}

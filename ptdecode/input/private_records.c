@@ -1,0 +1,262 @@
+/* SPDX-License-Identifier: MIT */
+/* The records that ptd adds to perf's: see libptbuf/trace/format.h. */
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "base/error.h"
+#include "ptdecode/input/reader.h"
+
+#define MAX_EMBEDDED_FILE_BYTES (64 * GIB)
+
+unsigned private_record_split(struct cursor record, struct cursor *ret_body, struct cursor *ret_tail)
+{
+	struct trace_record head = CURSOR_READ(&record, struct trace_record);
+	*ret_body = cursor_take(&record, head.body_size);
+	*ret_tail = cursor_take(&record, head.tail_size);
+	bool is_ours = head.header.type == PERF_RECORD_HEADER_EVENT_TYPE && head.magic == TRACE_RECORD_MAGIC;
+	return is_ours && !record.overrun ? head.kind : 0;
+}
+
+static const char *value_of(const char *entry, const char *key)
+{
+	size_t length = strlen(key);
+	return strncmp(entry, key, length) == 0 && entry[length] == '=' ? entry + length + 1 : NULL;
+}
+
+static int read_info(struct trace *trace, struct cursor body, struct cursor tail, struct ptbuf_error *error)
+{
+	struct trace_facts *facts = &trace->facts;
+	struct trace_record_info info = CURSOR_READ(&body, struct trace_record_info);
+	if (info.major != TRACE_VERSION_MAJOR)
+		return FAIL(error, -ENOTSUP, "%s has format version %u, and this ptdecode reads version %u: upgrade it",
+			    facts->path, info.major, TRACE_VERSION_MAJOR);
+	if (facts->origin == TRACE_FROM_PTD)
+		return 0;
+
+	facts->origin = TRACE_FROM_PTD;
+	facts->mode = info.flags & TRACE_INFO_SNAPSHOT ? "snapshot" : "full";
+	facts->slowed = info.flags & TRACE_INFO_SLOWED;
+	facts->first_pid = info.pid;
+	trace->has_overlapping_snapshots = false;
+	trace->setup.cpu_family = info.cpu_family;
+	trace->setup.cpu_model = info.cpu_model;
+	trace->setup.cpu_stepping = info.cpu_stepping;
+
+	const struct {
+		const char *key;
+		const char **field;
+	} texts[] = { { "source", &facts->source }, { "session", &facts->session }, { "host", &facts->host } };
+	while (tail.left) {
+		const char *entry = cursor_text(&tail), *value = value_of(entry, "arg");
+		if (value && trace_add_command_word(trace, value) < 0)
+			return -ENOMEM;
+		for (size_t i = 0; i < ARRAY_LENGTH(texts); i++) {
+			value = value_of(entry, texts[i].key);
+			if (value && !(*texts[i].field = trace_printable(trace, value)))
+				return -ENOMEM;
+		}
+	}
+	return 0;
+}
+
+static struct embedded_file read_image(struct cursor body)
+{
+	struct trace_record_image image = CURSOR_READ(&body, struct trace_record_image);
+	struct embedded_file file = { .id = image.image_id,
+				      .size = MIN(image.file_size, MAX_EMBEDDED_FILE_BYTES),
+				      .flags = image.flags,
+				      .build_id.size = MIN(image.build_id_size, TRACE_BUILD_ID_MAX) };
+	memcpy(file.build_id.bytes, image.build_id, file.build_id.size);
+	return file;
+}
+
+/* Passes over a range that is another file's, or that breaks the rules: its code is then missing. */
+static int add_range(struct embedded_file *file, struct cursor body, struct cursor tail)
+{
+	struct trace_record_image_range range = CURSOR_READ(&body, struct trace_record_image_range);
+	uint64_t floor = file->ranges.count ? VEC_LAST(&file->ranges)->offset + VEC_LAST(&file->ranges)->size : 0;
+	if (range.image_id != file->id || range.file_offset < floor || range.file_offset > file->size || !range.size ||
+	    range.size > MIN(file->size - range.file_offset, TRACE_RANGE_MAX))
+		return 0;
+	return VEC_PUSH(&file->ranges, (struct packed_range){ range.file_offset, range.size, tail.next, tail.left })
+		       ? 0
+		       : -ENOMEM;
+}
+
+int embedded_file_parse(struct cursor bytes, struct embedded_file *ret)
+{
+	struct embedded_file file = { 0 };
+	for (;;) {
+		struct cursor peek = bytes, body, tail;
+		uint16_t size = CURSOR_READ(&peek, struct perf_event_header).size;
+		unsigned kind = private_record_split(cursor_take(&bytes, size), &body, &tail);
+		if (!kind)
+			break;
+		if (kind == TRACE_RECORD_IMAGE && !file.size)
+			file = read_image(body);
+		if (kind == TRACE_RECORD_IMAGE_RANGE && add_range(&file, body, tail) < 0) {
+			VEC_FREE(&file.ranges);
+			return -ENOMEM;
+		}
+	}
+	*ret = file;
+	return 0;
+}
+
+static int read_image_name(struct trace *trace, struct cursor body, struct cursor tail)
+{
+	struct file_name *name = trace_file_name(trace, cursor_text(&tail));
+	return name && VEC_PUSH(&name->images, CURSOR_READ(&body, struct trace_record_image_name)) ? 0 : -ENOMEM;
+}
+
+static int read_jit(struct trace *trace, struct cursor body, struct cursor tail)
+{
+	struct trace_record_jit jit = CURSOR_READ(&body, struct trace_record_jit);
+	if (!tail.left || tail.left > UINT64_MAX - jit.address)
+		return 0;
+	struct code_change change = { .kind = CODE_GENERATED,
+				      .pid = jit.pid,
+				      .time = jit.time,
+				      .start = jit.address,
+				      .size = tail.left,
+				      .bytes = tail.next };
+	return threads_queue_code(trace, jit.pid, &change);
+}
+
+static void read_filter(struct trace *trace, struct cursor body)
+{
+	struct trace_record_filter filter = CURSOR_READ(&body, struct trace_record_filter);
+	if (filter.index < TRACE_MAX_ADDRESS_RANGES && filter.kind <= TRACE_FILTER_STOP)
+		trace->setup.address_ranges[filter.index] =
+			(struct trace_address_range){ filter.kind, filter.first, filter.last };
+}
+
+static int read_loss(struct trace *trace, struct cursor body)
+{
+	static const enum trace_break causes[] = {
+		[TRACE_LOSS_OVERWRITTEN] = TRACE_BREAK_OVERWRITTEN, [TRACE_LOSS_RING_FULL] = TRACE_BREAK_RING_FULL,
+		[TRACE_LOSS_TRACING_OFF] = TRACE_BREAK_TRACING_OFF, [TRACE_LOSS_PARTIAL] = TRACE_BREAK_PARTIAL,
+		[TRACE_LOSS_SLOW_READER] = TRACE_BREAK_SLOW_READER,
+	};
+	struct trace_record_loss record = CURSOR_READ(&body, struct trace_record_loss);
+	if (record.cause == TRACE_LOSS_SIDEBAND) {
+		trace->lost_sideband = true;
+		return 0;
+	}
+	bool is_known = record.cause && record.cause < ARRAY_LENGTH(causes);
+	struct loss loss = { record.position, is_known ? causes[record.cause] : TRACE_BREAK_TRACING_OFF, record.bytes,
+			     record.duration };
+	return streams_add_loss(trace, (struct stream_key){ record.ring, record.cpu, record.tid }, loss);
+}
+
+/* A crash comes as a TRIGGER and perhaps an EXIT, in either order. They make one end. */
+static struct trace_end *end_by_signal(struct trace *trace, int32_t pid)
+{
+	for (size_t i = trace->facts.ends.count; i-- > 0;) {
+		struct trace_end *end = &trace->facts.ends.items[i];
+		if (end->pid == pid)
+			return end->signal ? end : NULL;
+	}
+	return NULL;
+}
+
+static int read_trigger(struct trace *trace, struct cursor body, struct cursor tail)
+{
+	struct trace_facts *facts = &trace->facts;
+	struct trace_record_trigger trigger = CURSOR_READ(&body, struct trace_record_trigger);
+	const char *text = cursor_text(&tail);
+	if (!facts->trigger && *text) {
+		facts->trigger = trace_printable(trace, text);
+		if (!facts->trigger)
+			return -ENOMEM;
+		facts->trigger_time = trigger.time;
+		facts->trigger_tid = trigger.tid;
+		facts->trigger_duration = trigger.duration;
+	}
+	if (trigger.kind != TRACE_TRIGGER_CRASH)
+		return 0;
+
+	struct trace_end crash = { .pid = trigger.pid,
+				   .tid = trigger.tid ?: trigger.pid,
+				   .time = trigger.time,
+				   .signal = trigger.signal,
+				   .crashed = true,
+				   .has_fault_address = trigger.flags & TRACE_TRIGGER_HAS_ADDRESS,
+				   .fault_address = trigger.address,
+				   .ip = trigger.flags & TRACE_TRIGGER_HAS_IP ? trigger.ip : 0 };
+	struct trace_end *known = end_by_signal(trace, trigger.pid);
+	if (known)
+		*known = crash;
+	return known || VEC_PUSH(&facts->ends, crash) ? 0 : -ENOMEM;
+}
+
+static bool is_crash_signal(int signal)
+{
+	static const int signals[] = { SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS, SIGFPE,
+				       SIGKILL, SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS };
+	for (size_t i = 0; i < ARRAY_LENGTH(signals); i++)
+		if (signal == signals[i])
+			return true;
+	return false;
+}
+
+static int read_exit(struct trace *trace, struct cursor body)
+{
+	struct trace_record_exit exit = CURSOR_READ(&body, struct trace_record_exit);
+	if (end_by_signal(trace, exit.pid))
+		return 0;
+	int signal = WIFSIGNALED(exit.status) ? WTERMSIG(exit.status) : 0;
+	struct trace_end end = { .pid = exit.pid,
+				 .tid = exit.pid,
+				 .time = exit.time,
+				 .exit_code = signal ? 0 : WEXITSTATUS(exit.status),
+				 .signal = signal,
+				 .crashed = is_crash_signal(signal) };
+	return VEC_PUSH(&trace->facts.ends, end) ? 0 : -ENOMEM;
+}
+
+static int read_untraced(struct trace *trace, struct cursor body, struct cursor tail)
+{
+	struct trace_untraced program = { .pid = CURSOR_READ(&body, struct trace_record_untraced).pid };
+	program.path = trace_printable(trace, cursor_text(&tail));
+	program.reason = trace_printable(trace, cursor_text(&tail));
+	return program.path && program.reason && VEC_PUSH(&trace->facts.untraced, program) ? 0 : -ENOMEM;
+}
+
+int private_read_record(struct trace *trace, struct cursor record, struct ptbuf_error *error)
+{
+	struct cursor body, tail;
+	unsigned kind = private_record_split(record, &body, &tail);
+	switch (kind) {
+	case TRACE_RECORD_INFO:
+		return read_info(trace, body, tail, error);
+	case TRACE_RECORD_END:
+		trace->has_end_mark = true;
+		return 0;
+	case TRACE_RECORD_IMAGE:
+	case TRACE_RECORD_IMAGE_LINK: {
+		struct embedded_file file = read_image(body);
+		file.link = kind == TRACE_RECORD_IMAGE_LINK ? cursor_text(&tail) : NULL;
+		return VEC_PUSH(&trace->files, file) ? 0 : -ENOMEM;
+	}
+	case TRACE_RECORD_IMAGE_RANGE:
+		return trace->files.count ? add_range(VEC_LAST(&trace->files), body, tail) : 0;
+	case TRACE_RECORD_IMAGE_NAME:
+		return read_image_name(trace, body, tail);
+	case TRACE_RECORD_JIT:
+		return read_jit(trace, body, tail);
+	case TRACE_RECORD_FILTER:
+		read_filter(trace, body);
+		return 0;
+	case TRACE_RECORD_LOSS:
+		return read_loss(trace, body);
+	case TRACE_RECORD_TRIGGER:
+		return read_trigger(trace, body, tail);
+	case TRACE_RECORD_EXIT:
+		return read_exit(trace, body);
+	case TRACE_RECORD_UNTRACED:
+		return read_untraced(trace, body, tail);
+	default:
+		return 0;
+	}
+}

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/input/setup.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "base/units.h"
+
+int split_file_range(char *argument, struct file_range *ret, struct ptbuf_error *error)
+{
+	struct file_range range = { .to = UINT64_MAX };
+	char *colon = strrchr(argument, ':');
+	if (colon && !strchr(colon, '/') && access(argument, F_OK) < 0) {
+		*colon = '\0';
+		char *to = colon + 1, *from = strsep(&to, "-");
+		if (parse_number(from, INT64_MAX, &range.from, NULL) < 0 ||
+		    (to && parse_number(to, INT64_MAX, &range.to, NULL) < 0) || range.to <= range.from)
+			return FAIL(error, -EINVAL, "'%s%s%s' is not a range of %s: write FROM or FROM-TO, as in 0x10-0x80",
+				    from, to ? "-" : "", to ?: "", argument);
+	}
+	*ret = range;
+	return 0;
+}
+
+static int apply_cpu(struct trace_pt_setup *setup, const char *value, struct ptbuf_error *error)
+{
+	uint64_t numbers[3] = { 0 };
+	if (strcasecmp(value, "none") != 0) {
+		AUTO(freep) char *copy = strdup(value);
+		if (!copy)
+			return FAIL_NO_MEMORY(error);
+		char *rest = copy;
+		size_t count = 0;
+		bool valid = true;
+		for (; valid && rest && count < ARRAY_LENGTH(numbers); count++)
+			valid = parse_number(strsep(&rest, "/"), count ? UINT8_MAX : UINT16_MAX, &numbers[count],
+					     NULL) >= 0;
+		if (!valid || rest || count < 2)
+			return FAIL(error, -EINVAL, "'%s' is not a CPU: write FAMILY/MODEL[/STEPPING], as in 6/94/3",
+				    value);
+	}
+	setup->cpu_family = numbers[0];
+	setup->cpu_model = numbers[1];
+	setup->cpu_stepping = numbers[2];
+	return 0;
+}
+
+#define APPLY_NUMBER(field, max)                                  \
+	({                                                        \
+		uint64_t number;                                  \
+		int r = parse_number(value, max, &number, error); \
+		if (r >= 0)                                       \
+			(field) = number;                         \
+		r;                                                \
+	})
+
+int trace_pt_setup_apply(struct trace_pt_setup *setup, const char *flag, const char *value, struct ptbuf_error *error)
+{
+	enum {
+		MAX_MTC_PERIOD = 15,
+		MAX_RANGE_KIND = 2
+	};
+	static const char filter[] = "filter:addr";
+
+	if (strcmp(flag, "cpu") == 0)
+		return apply_cpu(setup, value, error);
+	if (strcmp(flag, "mtc-freq") == 0)
+		return APPLY_NUMBER(setup->mtc_period, MAX_MTC_PERIOD);
+	if (strcmp(flag, "nom-freq") == 0)
+		return APPLY_NUMBER(setup->max_nonturbo_ratio, UINT8_MAX);
+	if (strcmp(flag, "cpuid-0x15.eax") == 0)
+		return APPLY_NUMBER(setup->tsc_ctc_denominator, UINT32_MAX);
+	if (strcmp(flag, "cpuid-0x15.ebx") == 0)
+		return APPLY_NUMBER(setup->tsc_ctc_numerator, UINT32_MAX);
+
+	const char *digit = strncmp(flag, filter, strlen(filter)) == 0 ? flag + strlen(filter) : "";
+	if (*digit >= '0' && *digit < '0' + TRACE_MAX_ADDRESS_RANGES) {
+		struct trace_address_range *range = &setup->address_ranges[*digit - '0'];
+		if (strcmp(digit + 1, "_cfg") == 0)
+			return APPLY_NUMBER(range->kind, MAX_RANGE_KIND);
+		if (strcmp(digit + 1, "_a") == 0)
+			return APPLY_NUMBER(range->first, UINT64_MAX);
+		if (strcmp(digit + 1, "_b") == 0)
+			return APPLY_NUMBER(range->last, UINT64_MAX);
+	}
+	return FAIL(error, -EINVAL, "there is no flag --%s", flag);
+}

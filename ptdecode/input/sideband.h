@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+/* What a trace says about code: for ptdecode/image. Paths are bytes as recorded, and not printable. */
+#pragma once
+
+#include "libptbuf/trace/format.h"
+#include "ptdecode/input/bytes.h"
+#include "ptdecode/input/trace.h"
+
+enum {
+	TRACE_KERNEL_PROCESS = 0, /* the number of the process that stands for the kernel, and of unknown threads */
+};
+
+struct build_id {
+	uint8_t size;
+	uint8_t bytes[TRACE_BUILD_ID_MAX];
+};
+
+/* A piece of an embedded file, as one zstd frame inside the input. */
+struct packed_range {
+	uint64_t offset;
+	uint64_t size;
+	const uint8_t *frame;
+	size_t frame_size;
+};
+
+struct embedded_file {
+	uint64_t id;
+	uint64_t size;
+	uint32_t flags; /* enum trace_image_flag */
+	struct build_id build_id;
+	VEC(struct packed_range) ranges; /* ascending, apart, and inside `size` */
+	const char *link;                /* or they are in this shared file, relative to the trace's folder */
+};
+
+struct code_change {
+	enum code_change_kind {
+		CODE_FORKED, /* `process` starts as a copy of `parent` */
+		CODE_EXECUTED,
+		CODE_MAPPED,
+		CODE_GENERATED, /* `bytes` are at `start` */
+	} kind;
+	uint32_t process; /* as in trace_thread */
+	uint32_t parent;
+	int32_t pid;
+	uint64_t time;
+	uint64_t start;
+	uint64_t size;
+	uint64_t file_offset;
+	uint64_t inode;
+	const char *path;
+	const uint8_t *bytes;
+	struct build_id build_id;
+};
+
+/* In time order within each batch. */
+size_t trace_code_change_count(const struct trace *trace);
+const struct code_change *trace_code_change(const struct trace *trace, size_t index);
+
+/* These return NULL when the trace has none. */
+const struct embedded_file *trace_embedded_file(const struct trace *trace, const char *path, uint64_t inode);
+const struct build_id *trace_build_id(const struct trace *trace, const char *path);
+
+/* Holds the bytes that frames and generated code point into. */
+struct input *trace_input(const struct trace *trace);
+
+/* The folder that an embedded_file's `link` starts from. */
+const char *trace_folder(const struct trace *trace);
+
+/* Reads the file that a `link` names into `ret`, whose ranges point into `bytes` and are the caller's to free. */
+int embedded_file_parse(struct cursor bytes, struct embedded_file *ret);
+
+/* Where the parts of a perf.data lie in the input, for copying it. */
+struct trace_layout_offsets {
+	bool is_pipe_layout;
+	uint64_t data_start;
+	uint64_t data_end; /* of the last whole record */
+};
+
+const struct trace_layout_offsets *trace_layout_offsets(const struct trace *trace);

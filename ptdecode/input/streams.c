@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: MIT */
+/* Strings each ring's pieces together as chunks, with a break wherever one does not continue the last. */
+#include <errno.h>
+
+#include "ptdecode/input/reader.h"
+
+enum {
+	MAX_PADDING = 7
+};
+
+static struct stream *get_stream(struct trace *trace, struct stream_key key)
+{
+	/* perf's AUX records name a CPU or a thread, never the ring's number. */
+	if (trace->facts.origin != TRACE_FROM_PTD)
+		key.ring = 0;
+	if (key.cpu >= 0)
+		key.tid = -1;
+
+	struct stream *stream;
+	HASH_FIND(hh, trace->streams_by_key, &key, sizeof(key), stream);
+	if (stream)
+		return stream;
+	stream = trace_own(trace, malloc(sizeof(*stream)));
+	if (!stream || !VEC_PUSH(&trace->streams, stream))
+		return NULL;
+	*stream = (struct stream){ .public = { .cpu = MAX(key.cpu, -1), .tid = MAX(key.tid, -1) }, .key = key };
+	HASH_ADD(hh, trace->streams_by_key, key, sizeof(key), stream);
+	return stream->hh.tbl ? stream : NULL;
+}
+
+int streams_add_loss(struct trace *trace, struct stream_key key, struct loss loss)
+{
+	struct stream *stream = get_stream(trace, key);
+	return stream && VEC_PUSH(&stream->losses, loss) ? 0 : -ENOMEM;
+}
+
+static int add_break(struct stream *stream, struct loss loss)
+{
+	struct trace_chunk chunk = { .before = loss.cause, .lost_bytes = loss.bytes, .lost_ns = loss.ns };
+	return VEC_PUSH(&stream->public.chunks, chunk) ? 0 : -ENOMEM;
+}
+
+/* Fills the break that was added last, if the piece added one, so that the bytes and their break are one chunk. */
+static int add_bytes(struct stream *stream, size_t first_new_chunk, struct cursor bytes, uint64_t reference_tsc)
+{
+	typeof(&stream->public.chunks) chunks = &stream->public.chunks;
+	if (!bytes.left)
+		return 0;
+	if ((chunks->count == first_new_chunk || VEC_LAST(chunks)->size) && add_break(stream, (struct loss){ 0 }) < 0)
+		return -ENOMEM;
+	VEC_LAST(chunks)->bytes = bytes.next;
+	VEC_LAST(chunks)->size = bytes.left;
+	VEC_LAST(chunks)->reference_tsc = reference_tsc;
+	return 0;
+}
+
+/* How many bytes at the start of `newer` the older snapshot already held: from a PSB on, they are the same bytes. */
+static size_t overlap(struct cursor older, struct cursor newer)
+{
+	const uint8_t *sync = cursor_find_psb(newer);
+	if (!sync)
+		return 0;
+	size_t skipped = sync - newer.next;
+	for (int i = 0; i < MAX_PADDING && older.left && !older.next[older.left - 1]; i++)
+		older.left--;
+
+	for (const uint8_t *psb; (psb = cursor_find_psb(older)); cursor_take(&older, 1)) {
+		cursor_take(&older, psb - older.next);
+		if (older.left <= newer.left - skipped && memcmp(psb, sync, older.left) == 0)
+			return skipped + older.left;
+	}
+	return 0;
+}
+
+/* perf's offsets are guesses in snapshot mode. It stops tracing for each snapshot, so even an overlap has a break. */
+static int add_snapshot_break(struct stream *stream, uint64_t offset, struct cursor *bytes)
+{
+	size_t repeated = overlap(stream->last_snapshot, *bytes);
+	bool is_whole = !stream->started && !offset && cursor_find_psb(*bytes) == bytes->next;
+	stream->last_snapshot = *bytes;
+	cursor_take(bytes, repeated);
+	if (is_whole || !bytes->left)
+		return 0;
+	return add_break(stream, (struct loss){ .cause = repeated ? TRACE_BREAK_TRACING_OFF : TRACE_BREAK_OVERWRITTEN });
+}
+
+/* Compares a piece's position with the end of the last, to find what no record tells of. */
+static int check_position(struct trace *trace, struct stream *stream, uint64_t position)
+{
+	bool is_ours = trace->facts.origin == TRACE_FROM_PTD;
+	uint64_t expected = stream->next_position;
+	if (position < expected && expected - position <= MAX_PADDING && !is_ours && stream->public.chunks.count) {
+		struct trace_chunk *last = VEC_LAST(&stream->public.chunks);
+		last->size -= MIN(expected - position, last->size);
+	}
+
+	bool is_explained = stream->losses_done < stream->losses.count &&
+			    stream->losses.items[stream->losses_done].position <= position;
+	if (position <= expected || is_explained)
+		return 0;
+	struct loss loss = { .cause = TRACE_BREAK_RING_FULL, .bytes = position - expected };
+	if (trace->damaged_bytes) {
+		loss.cause = TRACE_BREAK_DAMAGE;
+		trace->damage_shown = true;
+	} else if (!stream->started) {
+		return 0;
+	}
+	return add_break(stream, loss);
+}
+
+int streams_add_piece(struct trace *trace, const struct perf_record_auxtrace *record, struct cursor bytes)
+{
+	struct stream *stream = get_stream(trace, (struct stream_key){ record->idx, record->cpu, record->tid });
+	if (!stream)
+		return -ENOMEM;
+
+	size_t first_new_chunk = stream->public.chunks.count;
+	uint64_t position = record->offset;
+	int r = trace->has_overlapping_snapshots ? add_snapshot_break(stream, position, &bytes)
+						 : check_position(trace, stream, position);
+	stream->started = true;
+	stream->next_position = position + bytes.left;
+
+	for (; r >= 0 && stream->losses_done < stream->losses.count; stream->losses_done++) {
+		struct loss loss = stream->losses.items[stream->losses_done];
+		if (loss.position >= stream->next_position)
+			break;
+		struct cursor before = cursor_take(&bytes, loss.position > position ? loss.position - position : 0);
+		position += before.left;
+		r = add_bytes(stream, first_new_chunk, before, record->reference) ?: add_break(stream, loss);
+	}
+	return r ?: add_bytes(stream, first_new_chunk, bytes, record->reference);
+}
+
+int streams_finish(struct trace *trace, bool truncated)
+{
+	VEC_FOREACH(entry, &trace->streams) {
+		struct stream *stream = *entry;
+		while (stream->losses_done < stream->losses.count)
+			if (add_break(stream, stream->losses.items[stream->losses_done++]) < 0)
+				return -ENOMEM;
+	}
+
+	/* Which ring these hit is not known, so they go to the newest. */
+	bool hidden_damage = trace->damaged_bytes && !trace->damage_shown;
+	if (!hidden_damage && !truncated)
+		return 0;
+	struct stream *stream = trace->streams.count ? *VEC_LAST(&trace->streams)
+						     : get_stream(trace, (struct stream_key){ .cpu = -1, .tid = -1 });
+	if (!stream)
+		return -ENOMEM;
+	if (hidden_damage &&
+	    add_break(stream, (struct loss){ .cause = TRACE_BREAK_DAMAGE, .bytes = trace->damaged_bytes }) < 0)
+		return -ENOMEM;
+	return truncated ? add_break(stream, (struct loss){ .cause = TRACE_BREAK_TRUNCATED }) : 0;
+}
+
+void streams_free(struct trace *trace)
+{
+	VEC_FOREACH(stream, &trace->streams) {
+		VEC_FREE(&(*stream)->public.chunks);
+		VEC_FREE(&(*stream)->losses);
+	}
+	HASH_CLEAR(hh, trace->streams_by_key);
+	VEC_FREE(&trace->streams);
+}
+
+size_t trace_stream_count(const struct trace *trace)
+{
+	return trace->streams.count;
+}
+
+const struct trace_stream *trace_stream(const struct trace *trace, size_t index)
+{
+	return &trace->streams.items[index]->public;
+}
