@@ -184,13 +184,16 @@ int input_open(const char *path, struct input **ret, struct ptbuf_error *error)
 		return FAIL_NO_MEMORY(error);
 
 	struct stat status;
-	input->source = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	input->source =
+		is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 	if (input->source < 0 || fstat(input->source, &status) < 0)
 		return FAIL_ERRNO(error, "cannot open %s", input->name);
 	input->is_pipe = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode);
 	if (!input->is_pipe && !S_ISREG(status.st_mode))
 		return FAIL(error, -EBADF, "%s is a %s, not a trace", input->name,
-			    S_ISDIR(status.st_mode) ? "directory" : isatty(input->source) ? "terminal" : "device");
+			    S_ISDIR(status.st_mode) ? "directory"
+			    : isatty(input->source) ? "terminal"
+						    : "device");
 
 	uint32_t magic;
 	bool is_plain_file = !input->is_pipe && status.st_size > 0 &&

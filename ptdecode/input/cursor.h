@@ -39,11 +39,11 @@ static inline bool cursor_read(struct cursor *cursor, void *ret, size_t size)
 	return !part.overrun;
 }
 
-#define CURSOR_READ(cursor, type)                                     \
-	({                                                            \
-		type cursor_value;                                    \
+#define CURSOR_READ(cursor, type)                                 \
+	({                                                        \
+		type cursor_value;                                \
 		cursor_read(cursor, &cursor_value, sizeof(type)); \
-		cursor_value;                                         \
+		cursor_value;                                     \
 	})
 
 /* The text up to the next NUL, which is passed over; "" when there is none. */

@@ -193,7 +193,8 @@ int perf_file_read_batch(struct trace *trace, struct ptbuf_error *error)
 	} while (!trace->complete && !(may_be_live && trace->round_ended && trace->facts.origin == TRACE_FROM_PTD));
 
 	if (!trace->has_pt)
-		return FAIL(error, -ENODATA, "%s holds no Intel PT trace: record with ptctl, or perf record -e intel_pt//u",
+		return FAIL(error, -ENODATA,
+			    "%s holds no Intel PT trace: record with ptctl, or perf record -e intel_pt//u",
 			    trace->facts.path);
 	return threads_settle(trace) < 0 ? FAIL_NO_MEMORY(error) : 0;
 }
@@ -250,7 +251,8 @@ int perf_file_open(struct trace *trace, struct ptbuf_error *error)
 	if (r < 0)
 		return r;
 
-	trace->layout.is_pipe_layout = CURSOR_READ(&start, struct perf_pipe_header).size == sizeof(struct perf_pipe_header);
+	trace->layout.is_pipe_layout =
+		CURSOR_READ(&start, struct perf_pipe_header).size == sizeof(struct perf_pipe_header);
 	if (trace->layout.is_pipe_layout)
 		trace->offset = trace->layout.data_start = sizeof(struct perf_pipe_header);
 	else

@@ -54,7 +54,8 @@ int perf_read_build_id(struct trace *trace, struct cursor record)
 	struct file_name *name = trace_file_name(trace, cursor_text(&record));
 	if (!name)
 		return -ENOMEM;
-	name->build_id.size = MIN(body.header.misc & PERF_MISC_BUILD_ID_SIZE ? body.size : UINT8_MAX, sizeof(body.bytes));
+	name->build_id.size =
+		MIN(body.header.misc & PERF_MISC_BUILD_ID_SIZE ? body.size : UINT8_MAX, sizeof(body.bytes));
 	memcpy(name->build_id.bytes, body.bytes, name->build_id.size);
 	return 0;
 }

@@ -15,8 +15,9 @@ int split_file_range(char *argument, struct file_range *ret, struct ptbuf_error 
 		char *to = colon + 1, *from = strsep(&to, "-");
 		if (parse_number(from, INT64_MAX, &range.from, NULL) < 0 ||
 		    (to && parse_number(to, INT64_MAX, &range.to, NULL) < 0) || range.to <= range.from)
-			return FAIL(error, -EINVAL, "'%s%s%s' is not a range of %s: write FROM or FROM-TO, as in 0x10-0x80",
-				    from, to ? "-" : "", to ?: "", argument);
+			return FAIL(error, -EINVAL,
+				    "'%s%s%s' is not a range of %s: write FROM or FROM-TO, as in 0x10-0x80", from,
+				    to ? "-" : "", to ?: "", argument);
 	}
 	*ret = range;
 	return 0;

@@ -81,7 +81,8 @@ static int add_snapshot_break(struct stream *stream, uint64_t offset, struct cur
 	cursor_take(bytes, repeated);
 	if (is_whole || !bytes->left)
 		return 0;
-	return add_break(stream, (struct loss){ .cause = repeated ? TRACE_BREAK_TRACING_OFF : TRACE_BREAK_OVERWRITTEN });
+	return add_break(stream,
+			 (struct loss){ .cause = repeated ? TRACE_BREAK_TRACING_OFF : TRACE_BREAK_OVERWRITTEN });
 }
 
 /* Compares a piece's position with the end of the last, to find what no record tells of. */

@@ -96,7 +96,8 @@ static int play_fork(struct trace *trace, const struct pending_event *event)
 	const struct thread *parent = find_thread(trace, event->parent.tid) ?: find_thread(trace, event->parent.pid);
 	struct thread *child = find_thread(trace, event->tid);
 	if (child && (child->forked || child->exited)) {
-		const struct thread *leader = event->pid != event->tid ? get_thread(trace, event->pid, event->pid, 0) : NULL;
+		const struct thread *leader =
+			event->pid != event->tid ? get_thread(trace, event->pid, event->pid, 0) : NULL;
 		struct trace_thread facts = { .pid = event->pid,
 					      .tid = event->tid,
 					      .comm = "",
@@ -126,7 +127,9 @@ static int play_switch(struct trace *trace, const struct pending_event *event, c
 
 	/* A thread that leaves without having come must have come after the last thing known. */
 	bool leaves = event->kind != PENDING_SWITCH_IN;
-	uint64_t since = leaves ? cpu->last_switch + 1 : cpu->idle ? cpu->last_switch / 2 + event->time / 2 + 1 : event->time;
+	uint64_t since = leaves      ? cpu->last_switch + 1
+			 : cpu->idle ? cpu->last_switch / 2 + event->time / 2 + 1
+				     : event->time;
 	if (thread != latest(cpu) && !start_turn(cpu, MIN(since, event->time), thread))
 		return -ENOMEM;
 	cpu->idle = leaves;

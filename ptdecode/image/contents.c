@@ -1,0 +1,197 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/image/contents.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <zstd.h>
+
+#include "ptdecode/input/search.h"
+
+enum {
+	INSTRUCTION_BYTES = 16
+};
+
+enum range_state {
+	RANGE_PACKED,
+	RANGE_READY,
+	RANGE_DAMAGED,
+};
+
+struct range {
+	struct packed_range packed;
+	_Atomic(enum range_state) state;
+};
+
+struct contents {
+	uint8_t *base;
+	size_t size;
+	bool is_mapped;
+	struct input *input;
+	struct contents *shared; /* holds the frames, when `input` does not */
+
+	struct range *ranges; /* NULL when all of it is there */
+	size_t range_count;
+	pthread_mutex_t lock;
+	ZSTD_DCtx *unpacker;
+};
+
+void contents_free(struct contents *contents)
+{
+	if (!contents)
+		return;
+	if (contents->is_mapped)
+		munmap(contents->base, contents->size);
+	input_unref(contents->input);
+	contents_free(contents->shared);
+	ZSTD_freeDCtx(contents->unpacker);
+	free(contents->ranges);
+	free(contents);
+}
+
+struct contents *contents_from_memory(const uint8_t *bytes, size_t size, struct input *input)
+{
+	struct contents *contents = malloc(sizeof(*contents));
+	if (contents)
+		*contents = (struct contents){ .base = (uint8_t *)bytes,
+					       .size = size,
+					       .input = input ? input_ref(input) : NULL,
+					       .lock = PTHREAD_MUTEX_INITIALIZER };
+	return contents;
+}
+
+/* Writable, since libelf edits the header of a section that it decompresses. */
+static bool map_privately(struct contents *contents, int fd)
+{
+	int flags = MAP_PRIVATE | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0);
+	contents->base = mmap(NULL, contents->size, PROT_READ | PROT_WRITE, flags, fd, 0);
+	contents->is_mapped = contents->base != MAP_FAILED;
+	return contents->is_mapped;
+}
+
+int contents_open(const char *path, struct contents **ret)
+{
+	struct stat status;
+	AUTO(closep) int fd = open_regular_file(path);
+	if (fd < 0)
+		return fd;
+	if (fstat(fd, &status) < 0 || !status.st_size)
+		return -ENODATA;
+	AUTO(contents_freep) struct contents *contents = contents_from_memory(NULL, status.st_size, NULL);
+	if (!contents || !map_privately(contents, fd))
+		return -ENOMEM;
+	*ret = TAKE(contents);
+	return 0;
+}
+
+struct contents *contents_from_trace(const struct embedded_file *file, struct input *input)
+{
+	AUTO(contents_freep) struct contents *contents = contents_from_memory(NULL, file->size, input);
+	if (!contents || !map_privately(contents, -1))
+		return NULL;
+	contents->ranges = calloc(file->ranges.count + 1, sizeof(*contents->ranges));
+	if (!contents->ranges)
+		return NULL;
+	VEC_FOREACH(range, &file->ranges)
+		contents->ranges[contents->range_count++].packed = *range;
+	return TAKE(contents);
+}
+
+int contents_open_shared(const char *path, const struct embedded_file *link, struct contents **ret)
+{
+	AUTO(contents_freep) struct contents *shared = NULL;
+	struct embedded_file file;
+	int r = contents_open(path, &shared);
+	if (r >= 0)
+		r = embedded_file_parse(contents_all(shared), &file);
+	if (r < 0)
+		return r;
+
+	bool matches = file.ranges.count && file.size == link->size &&
+		       memcmp(&file.build_id, &link->build_id, sizeof(file.build_id)) == 0;
+	struct contents *contents = matches ? contents_from_trace(&file, NULL) : NULL;
+	VEC_FREE(&file.ranges);
+	if (!contents)
+		return matches ? -ENOMEM : -EBADMSG;
+	contents->shared = TAKE(shared);
+	*ret = contents;
+	return 0;
+}
+
+struct cursor contents_all(const struct contents *contents)
+{
+	return (struct cursor){ .next = contents->base, .left = contents->size };
+}
+
+static bool unpack(struct contents *contents, struct range *range)
+{
+	/* Acquire: pairs with the release below, so that RANGE_READY brings the bytes with it. */
+	enum range_state state = atomic_load_explicit(&range->state, memory_order_acquire);
+	if (LIKELY(state != RANGE_PACKED))
+		return state == RANGE_READY;
+
+	const struct packed_range *packed = &range->packed;
+	pthread_mutex_lock(&contents->lock);
+	if (range->state == RANGE_PACKED && (contents->unpacker || (contents->unpacker = ZSTD_createDCtx()))) {
+		size_t size = ZSTD_decompressDCtx(contents->unpacker, contents->base + packed->offset, packed->size,
+						  packed->frame, packed->frame_size);
+		atomic_store_explicit(&range->state, size == packed->size ? RANGE_READY : RANGE_DAMAGED,
+				      memory_order_release);
+	}
+	pthread_mutex_unlock(&contents->lock);
+	return range->state == RANGE_READY;
+}
+
+/* Unpacks from `offset`, which is inside the file, to `end` or the first hole. Returns where readable bytes end. */
+static uint64_t reach(struct contents *contents, uint64_t offset, uint64_t end)
+{
+	if (!contents->ranges)
+		return contents->size;
+	size_t index = COUNT_UP_TO(contents->ranges, contents->range_count, packed.offset, offset);
+	for (index -= index > 0; index < contents->range_count && offset < end; index++) {
+		struct range *range = &contents->ranges[index];
+		if (offset - range->packed.offset >= range->packed.size || !unpack(contents, range))
+			break;
+		offset = range->packed.offset + range->packed.size;
+	}
+	return offset;
+}
+
+const uint8_t *contents_get(struct contents *contents, uint64_t offset, uint64_t size)
+{
+	struct cursor part = cursor_slice(contents_all(contents), offset, size);
+	return !part.overrun && reach(contents, offset, offset + size) >= offset + size ? part.next : NULL;
+}
+
+size_t contents_get_code(struct contents *contents, uint64_t offset, const uint8_t **ret_bytes)
+{
+	if (offset >= contents->size)
+		return 0;
+	*ret_bytes = contents->base + offset;
+	return reach(contents, offset, offset + INSTRUCTION_BYTES) - offset;
+}
+
+static int write_range(const struct contents *contents, int fd, uint64_t offset, uint64_t size)
+{
+	while (size) {
+		ssize_t written = pwrite(fd, contents->base + offset, size, offset);
+		if (written < 0)
+			return -errno;
+		offset += written;
+		size -= written;
+	}
+	return 0;
+}
+
+int contents_write(struct contents *contents, int fd)
+{
+	int r = contents->ranges ? 0 : write_range(contents, fd, 0, contents->size);
+	for (size_t i = 0; r >= 0 && contents->ranges && i < contents->range_count; i++) {
+		struct range *range = &contents->ranges[i];
+		r = unpack(contents, range) ? write_range(contents, fd, range->packed.offset, range->packed.size)
+					    : -EBADMSG;
+	}
+	return r < 0 ? r : ftruncate(fd, contents->size) < 0 ? -errno : 0;
+}

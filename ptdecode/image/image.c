@@ -1,0 +1,233 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/image/image.h"
+
+#include <inttypes.h>
+
+#include "libptbuf/trace/crc32c.h"
+#include "ptdecode/image/lines.h"
+
+enum {
+	LONGEST_INSTRUCTION = 15
+};
+
+void image_free(struct image *image)
+{
+	source_index_free(image->source);
+	function_table_free(image->functions);
+	VEC_FOREACH(file, &image->debug_files)
+		elf_file_free(*file);
+	VEC_FREE(&image->debug_files);
+	if (!image->borrows_file)
+		elf_file_free(image->file);
+	contents_free(image->embedded);
+	FREE_HASH_TABLE(image->mappings);
+	free((char *)image->link.link);
+	free(image->recorded_path);
+	free(image->key);
+	free(image);
+}
+
+struct image *image_new(struct image_store *store, enum image_kind kind, const char *path)
+{
+	struct image *image = malloc(sizeof(*image));
+	if (!image || !VEC_PUSH(&store->images, image)) {
+		free(image);
+		return NULL;
+	}
+	*image = (struct image){ .store = store,
+				 .kind = kind,
+				 .recorded_path = strdup(path),
+				 .path = store_text(store, "%s", path),
+				 .named_by = image };
+	return image->recorded_path ? image : NULL;
+}
+
+static void set_build_id(struct image *image, const struct build_id *id)
+{
+	image->build_id = *id;
+	image->build_id_text = build_id_format(id);
+}
+
+struct image *image_from_file(struct image_store *store, struct elf_file *file)
+{
+	struct image *image = file ? image_new(store, IMAGE_FILE, file->path ?: VDSO_PATH) : NULL;
+	if (!image) {
+		elf_file_free(file);
+		return NULL;
+	}
+	set_build_id(image, &file->build_id);
+	image->file = file;
+	image->located = true;
+	return image;
+}
+
+/* Tells apart files of one name. Sizes will do beside a build id, and save reading megabytes that may never be used. */
+static uint32_t fingerprint(const struct embedded_file *file)
+{
+	uint32_t crc = 0;
+	VEC_FOREACH(range, &file->ranges)
+		crc = file->build_id.size ? crc32c(crc, &range->frame_size, sizeof(range->frame_size))
+					  : crc32c(crc, range->frame, range->frame_size);
+	return crc;
+}
+
+static struct image *recorded_image(struct image_store *store, const struct trace *trace, enum image_kind kind,
+				    const char *path, uint64_t inode, const struct build_id *id)
+{
+	static const struct embedded_file nothing;
+	const struct embedded_file *file = trace_embedded_file(trace, path, inode) ?: &nothing;
+	if (!id->size)
+		id = file->build_id.size ? &file->build_id : trace_build_id(trace, path) ?: id;
+
+	AUTO(freep) char *link = NULL;
+	AUTO(freep) char *key = NULL;
+	if ((file->link && asprintf(&link, "%s/%s", trace_folder(trace), file->link) < 0) ||
+	    asprintf(&key, "%d %s %" PRIx64 " %x %s %s", kind, build_id_format(id).text, file->size, fingerprint(file),
+		     path, link ?: "") < 0)
+		return NULL;
+	struct image *image;
+	HASH_FIND_STR(store->images_by_key, key, image);
+	if (image)
+		return image;
+
+	image = image_new(store, kind, path);
+	if (!image || (file->ranges.count && !(image->embedded = contents_from_trace(file, trace_input(trace)))))
+		return NULL;
+	set_build_id(image, id);
+	image->recorded_size = file->size;
+	image->link = (struct embedded_file){ .size = file->size, .build_id = file->build_id, .link = TAKE(link) };
+	image->key = TAKE(key);
+	HASH_ADD_KEYPTR(hh, store->images_by_key, image->key, strlen(image->key), image);
+	return image->hh.tbl ? image : NULL;
+}
+
+static bool is_anonymous(const char *path)
+{
+	static const char *const prefixes[] = { "//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack", "[anon" };
+	for (size_t i = 0; i < ARRAY_LENGTH(prefixes); i++)
+		if (strncmp(path, prefixes[i], strlen(prefixes[i])) == 0)
+			return true;
+	return !*path;
+}
+
+struct image *image_for_change(struct image_store *store, const struct trace *trace, const struct code_change *change)
+{
+	if (change->kind == CODE_MAPPED && !is_anonymous(change->path))
+		return recorded_image(store, trace, change->process == TRACE_KERNEL_PROCESS ? IMAGE_KERNEL : IMAGE_FILE,
+				      change->path, change->inode, &change->build_id);
+
+	char map_path[sizeof("/tmp/perf--2147483648.map")];
+	snprintf(map_path, sizeof(map_path), "/tmp/perf-%d.map", change->pid);
+	struct image *names = recorded_image(store, trace, IMAGE_PERF_MAP, map_path, 0, &(struct build_id){ 0 });
+	struct image *image = image_new(store, change->bytes ? IMAGE_GENERATED : IMAGE_ANONYMOUS, "[jit]");
+	if (!names || !image)
+		return NULL;
+	names->path = image->path;
+	image->named_by = names;
+	image->base = change->start;
+	if (change->bytes) {
+		image->file = calloc(1, sizeof(*image->file));
+		if (!image->file ||
+		    !(image->file->contents = contents_from_memory(change->bytes, change->size, trace_input(trace))))
+			return NULL;
+		image->located = true;
+	}
+	return image;
+}
+
+static void set_bias(struct mapping *mapping)
+{
+	const struct elf_file *file = mapping->image->file;
+	uint64_t address_of_file = mapping->start - mapping->file_offset;
+	mapping->bias = address_of_file - mapping->image->base;
+	if (!file)
+		return;
+	VEC_FOREACH(segment, &file->segments) {
+		bool overlaps = segment->p_type == PT_LOAD &&
+				mapping->file_offset < segment->p_offset + segment->p_filesz &&
+				segment->p_offset < mapping->file_offset + (mapping->end - mapping->start);
+		if (overlaps)
+			mapping->bias = address_of_file + segment->p_offset - segment->p_vaddr;
+		if (overlaps && elf_segment_is_code(segment))
+			return;
+	}
+}
+
+const struct mapping *image_mapping(struct image *image, uint64_t start, uint64_t end, uint64_t file_offset)
+{
+	struct mapping_key key = { start, end, file_offset };
+	struct interned_mapping *mapping;
+	HASH_FIND(hh, image->mappings, &key, sizeof(key), mapping);
+	if (mapping)
+		return &mapping->public;
+
+	mapping = malloc(sizeof(*mapping));
+	if (!mapping)
+		return NULL;
+	*mapping = (struct interned_mapping){
+		.public = { .start = start, .end = end, .file_offset = file_offset, .image = image }, .key = key
+	};
+	set_bias(&mapping->public);
+	HASH_ADD(hh, image->mappings, key, sizeof(key), mapping);
+	if (mapping->hh.tbl)
+		return &mapping->public;
+	free(mapping);
+	return NULL;
+}
+
+void image_locate_slowly(struct image *image)
+{
+	pthread_mutex_lock(&image->store->lock);
+	if (!image->located) {
+		locate_code(image);
+		if (image->file && !image->build_id.size)
+			set_build_id(image, &image->file->build_id);
+		for (struct interned_mapping *mapping = image->mappings; mapping; mapping = mapping->hh.next)
+			set_bias(&mapping->public);
+		atomic_store_explicit(&image->located, true, memory_order_release);
+	}
+	pthread_mutex_unlock(&image->store->lock);
+}
+
+size_t mapping_code(const struct mapping *mapping, uint64_t address, const uint8_t **ret_bytes)
+{
+	const struct elf_file *file = image_file(mapping->image);
+	if (!file)
+		return 0;
+	size_t size = contents_get_code(file->contents, mapping->file_offset + (address - mapping->start), ret_bytes);
+
+	/* Generated code is cut wherever newer code overlaps it, which may be inside an instruction. */
+	uint64_t beyond = mapping->image->kind == IMAGE_GENERATED ? LONGEST_INSTRUCTION : 0;
+	return MIN(size, mapping->end - address + beyond);
+}
+
+size_t image_code(struct image *image, uint64_t address, const uint8_t **ret_bytes)
+{
+	const struct elf_file *file = image_file(image);
+	if (!file || !file->elf)
+		return file ? contents_get_code(file->contents, address - image->base, ret_bytes) : 0;
+
+	const GElf_Phdr *segment = elf_file_code_segment(file, address);
+	if (!segment)
+		return 0;
+	uint64_t into = address - segment->p_vaddr;
+	size_t size = contents_get_code(file->contents, segment->p_offset + into, ret_bytes);
+	return MIN(size, segment->p_filesz - into);
+}
+
+const char *image_path(const struct image *image)
+{
+	return image->path;
+}
+
+const char *image_build_id(const struct image *image)
+{
+	return image->build_id_text.text;
+}
+
+const char *image_missing_reason(const struct image *image)
+{
+	return image->missing_reason
+		       ?: store_text(image->store, "part of the code of %s%s%s is missing: give the file with --elf",
+				     image->path, image->build_id.size ? ", build id " : "", image->build_id_text.text);
+}

@@ -1,0 +1,302 @@
+/* SPDX-License-Identifier: MIT */
+/* Where files are looked for, and in which order. docs/symbols.md lists the same. */
+#include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <sys/auxv.h>
+
+#include "ptdecode/image/image.h"
+
+#define DEBUG_ROOT "/usr/lib/debug"
+
+struct search {
+	struct image *image;
+	const struct build_id *id; /* that the file must have, unless it is empty */
+	const char *section;       /* that it must have; NULL for code */
+	bool has_crc;              /* the test for a debug link when there is no build id */
+	uint32_t crc;
+	struct elf_file *found;
+	const char *refusal; /* why the first file that was there would not do */
+};
+
+/* zlib's CRC-32, which .gnu_debuglink holds and libelf does not export. */
+static uint32_t debug_link_crc(struct cursor bytes)
+{
+	uint32_t table[256], crc = UINT32_MAX;
+	for (uint32_t i = 0; i < ARRAY_LENGTH(table); i++) {
+		table[i] = i;
+		for (int bit = 0; bit < CHAR_BIT; bit++)
+			table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xedb88320 : 0);
+	}
+	for (size_t i = 0; i < bytes.left; i++)
+		crc = table[(crc ^ bytes.next[i]) & 0xff] ^ crc >> CHAR_BIT;
+	return ~crc;
+}
+
+static bool has_section(const struct elf_file *file, const char *name)
+{
+	return elf_file_find_section(file, name, NULL);
+}
+
+static void refuse(struct search *search, const char *refusal)
+{
+	if (!search->refusal)
+		search->refusal = refusal;
+}
+
+/* Takes the file. */
+static void consider(struct search *search, struct elf_file *file)
+{
+	struct image *image = search->image;
+	struct cursor bytes = contents_all(file->contents);
+	bool differs = search->has_crc
+			       ? debug_link_crc(bytes) != search->crc
+			       : !search->id->size && image->recorded_size && bytes.left != image->recorded_size;
+	if (search->id->size && !build_id_matches(search->id, &file->build_id))
+		refuse(search,
+		       store_text(image->store, "%s was refused: its build id is %s", file->path ?: "this kernel's",
+				  file->build_id.size ? build_id_format(&file->build_id).text : "absent"));
+	else if (differs)
+		refuse(search, store_text(image->store, "%s was refused: it has changed", file->path));
+	else if (search->section ? has_section(file, search->section) : elf_file_has_code(file))
+		search->found = TAKE(file);
+	elf_file_free(file);
+}
+
+PRINTF_LIKE(2, 3) static void try_path(struct search *search, const char *format, ...)
+{
+	char path[PATH_MAX];
+	va_list arguments;
+	va_start(arguments, format);
+	size_t length = vsnprintf(path, sizeof(path), format, arguments);
+	va_end(arguments);
+	if (search->found || length >= sizeof(path))
+		return;
+
+	struct elf_file *file;
+	int r = elf_file_open(path, &file);
+	if (r >= 0)
+		consider(search, file);
+	else if (r != -ENOENT && r != -ENOTDIR)
+		refuse(search, store_text(search->image->store, "cannot read %s: %s", path,
+					  r == -EINVAL ? "not a regular file" : strerror(-r)));
+}
+
+/* This machine's copy is tried beside --symfs only when a build id can vouch for it. */
+static void try_system_path(struct search *search, const char *prefix, const char *path)
+{
+	const char *symfs = search->image->store->symfs;
+	if (symfs)
+		try_path(search, "%s%s%s%s", symfs, prefix, *path == '/' ? "" : "/", path);
+	if ((!symfs || search->id->size) && *path == '/')
+		try_path(search, "%s%s", prefix, path);
+}
+
+static void try_build_id(struct search *search)
+{
+	struct image_store *store = search->image->store;
+	if (!search->id->size)
+		return;
+	struct build_id_text id = build_id_format(search->id);
+	char entry[sizeof("/.build-id//.debug") + sizeof(id.text)], cache[PATH_MAX];
+	snprintf(entry, sizeof(entry), "/.build-id/%.2s/%s", id.text, id.text + 2);
+	snprintf(cache, sizeof(cache), "%s%s", store->buildid_dir ?: getenv("HOME") ?: "",
+		 store->buildid_dir ? "" : "/.debug");
+
+	/* perf keeps a folder for each id; before Linux 4.8 it kept the file itself. */
+	try_path(search, "%s%s/elf", cache, entry);
+	try_path(search, "%s%s/vdso", cache, entry);
+	try_path(search, "%s%s/debug", cache, entry);
+	const char *refusal = search->refusal;
+	try_path(search, "%s%s", cache, entry);
+	search->refusal = refusal;
+
+	if (search->section) {
+		snprintf(entry, sizeof(entry), "/.build-id/%.2s/%s.debug", id.text, id.text + 2);
+		try_path(search, "%s%s", cache, entry);
+		try_system_path(search, DEBUG_ROOT, entry);
+	}
+}
+
+static void try_debuginfod(struct search *search)
+{
+	AUTO(freep)
+	char *path = search->found || !search->id->size
+			     ? NULL
+			     : debuginfod_fetch(search->image->store, search->id, !search->section);
+	if (path)
+		try_path(search, "%s", path);
+}
+
+struct elf_file *open_own_vdso(void)
+{
+	const Elf64_Ehdr *header = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+	if (!header)
+		return NULL;
+	size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
+	return elf_file_new(contents_from_memory((const uint8_t *)header, size, NULL));
+}
+
+static void try_own_vdso(struct search *search)
+{
+	struct elf_file *file = search->found ? NULL : open_own_vdso();
+	if (!file)
+		return;
+	consider(search, file);
+	if (search->found && !search->id->size)
+		store_note(search->image->store, "the trace does not say which vdso it used: taking this kernel's");
+}
+
+/* The kernel's name for a file that has been unlinked is no path. */
+static int path_length(const struct image *image)
+{
+	static const char suffix[] = " (deleted)";
+	size_t length = strlen(image->recorded_path), cut = strlen(suffix);
+	return length > cut && strcmp(image->recorded_path + length - cut, suffix) == 0 ? length - cut : length;
+}
+
+bool given_file_is_for(const struct given_file *given, const struct image *image, bool *ret_conflicts)
+{
+	char path[PATH_MAX];
+	snprintf(path, sizeof(path), "%.*s", path_length(image), image->recorded_path);
+	bool is_candidate = !given->is_raw && image->kind == IMAGE_FILE;
+	bool same_name = is_candidate && strcmp(basename(path), basename(given->image->recorded_path)) == 0;
+	bool same_id = is_candidate && build_id_matches(&image->build_id, &given->image->build_id);
+	if (ret_conflicts)
+		*ret_conflicts = same_name && image->build_id.size && !same_id;
+	return same_id || (same_name && !image->build_id.size);
+}
+
+static void try_trace(struct search *search)
+{
+	struct image *image = search->image;
+	if (image->link.link) {
+		int r = contents_open_shared(image->link.link, &image->link, &image->embedded);
+		if (r < 0)
+			refuse(search, store_text(image->store, "cannot read the shared copy %s: %s", image->link.link,
+						  r == -EBADMSG ? "it holds something else" : strerror(-r)));
+	}
+	if (image->embedded)
+		search->found = elf_file_new(TAKE(image->embedded));
+}
+
+static const char *explain_missing(const struct search *search)
+{
+	const struct image *image = search->image;
+	if (image->kind == IMAGE_ANONYMOUS)
+		return "no code for generated (JIT) code that the trace does not hold: give it with --raw FILE:ADDRESS";
+	const char *cure = image->kind == IMAGE_KERNEL ? "record user code only, or give it with --elf FILE:ADDRESS"
+						       : "give it with --elf, --symfs or --buildid-dir";
+	return store_text(image->store, "no code for %s (%s%s)%s%s: %s", image->path,
+			  image->build_id.size ? "build id " : "no build id", image->build_id_text.text,
+			  search->refusal ? "; " : "", search->refusal ?: "", cure);
+}
+
+void locate_code(struct image *image)
+{
+	VEC_FOREACH(given, &image->store->given) {
+		if (given_file_is_for(given, image, NULL) && elf_file_has_code(given->image->file)) {
+			image->file = given->image->file;
+			image->borrows_file = true;
+			return;
+		}
+	}
+
+	char path[PATH_MAX];
+	snprintf(path, sizeof(path), "%.*s", path_length(image), image->recorded_path);
+	struct search search = { .image = image, .id = &image->build_id };
+	if (image->kind == IMAGE_FILE || image->kind == IMAGE_PERF_MAP) {
+		try_trace(&search);
+		try_system_path(&search, "", path);
+		try_build_id(&search);
+		if (strcmp(path, VDSO_PATH) == 0)
+			try_own_vdso(&search);
+		try_debuginfod(&search);
+	}
+	image->file = search.found;
+	if (!image->file)
+		image->missing_reason = explain_missing(&search);
+	else if (search.refusal)
+		store_note(image->store, store_text(image->store, "%s; using %s", search.refusal,
+						    image->file->path ?: "another copy"));
+}
+
+static void try_debug_link(struct search *search)
+{
+	const struct image *image = search->image;
+	const Elf_Data *data = elf_file_find_section(image->file, ".gnu_debuglink", NULL);
+	if (!data)
+		return;
+	struct cursor link = { .next = data->d_buf, .left = data->d_size };
+	const char *name = cursor_text(&link);
+	cursor_take(&link, link.left % sizeof(uint32_t));
+	search->crc = CURSOR_READ(&link, uint32_t);
+	search->has_crc = !search->id->size;
+
+	/* Beside the file that was opened, then beside the one that was recorded. */
+	const char *opened = image->file->path ?: "", *recorded = image->recorded_path;
+	char path[PATH_MAX];
+	for (int hidden = 0; hidden < 2 && *name; hidden++) {
+		const char *folder = hidden ? ".debug/" : "";
+		if (*opened)
+			try_path(search, "%.*s%s%s", (int)(basename(opened) - opened), opened, folder, name);
+		snprintf(path, sizeof(path), "%.*s%s%s", (int)(basename(recorded) - recorded), recorded, folder, name);
+		try_system_path(search, "", path);
+		if (!hidden)
+			try_system_path(search, DEBUG_ROOT, path);
+	}
+	search->has_crc = false;
+}
+
+static struct elf_file *keep(struct search *search)
+{
+	if (search->found && !VEC_PUSH(&search->image->debug_files, search->found))
+		elf_file_free(TAKE(search->found));
+	return search->found;
+}
+
+struct elf_file *locate_section(struct image *image, const char *section)
+{
+	if (!image->file || !image->file->elf)
+		return NULL;
+	if (has_section(image->file, section))
+		return image->file;
+	VEC_FOREACH(file, &image->debug_files)
+		if (has_section(*file, section))
+			return *file;
+	VEC_FOREACH(given, &image->store->given)
+		if (given_file_is_for(given, image, NULL) && has_section(given->image->file, section))
+			return given->image->file;
+
+	/* An --elf may be a stripped copy of what the trace holds, and a trace may hold less than the file on disk. */
+	struct search search = { .image = image, .id = &image->file->build_id, .section = section };
+	if (image->embedded && (search.found = elf_file_new(TAKE(image->embedded))) && keep(&search) &&
+	    has_section(search.found, section))
+		return search.found;
+	search.found = NULL;
+	if (search.id->size)
+		try_system_path(&search, "", image->recorded_path);
+	search.refusal = NULL;
+
+	try_build_id(&search);
+	try_debug_link(&search);
+	try_debuginfod(&search);
+	if (!search.found && search.refusal)
+		store_note(image->store,
+			   store_text(image->store, "no debug file for %s; %s", image->path, search.refusal));
+	return keep(&search);
+}
+
+struct elf_file *locate_shared_dwarf(struct image *image, const struct elf_file *user, const char *path,
+				     const struct build_id *id)
+{
+	struct search search = { .image = image, .id = id, .section = ".debug_str" };
+	const char *beside = user->path ?: image->recorded_path;
+	if (*path == '/')
+		try_system_path(&search, "", path);
+	else
+		try_path(&search, "%.*s%s", (int)(basename(beside) - beside), beside, path);
+	try_build_id(&search);
+	try_debuginfod(&search);
+	return keep(&search);
+}

@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: MIT */
+#include <stdarg.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "ptdecode/image/image.h"
+#include "ptdecode/input/setup.h"
+
+int image_store_new(struct image_store **ret, struct ptbuf_error *error)
+{
+	struct image_store *store = malloc(sizeof(*store));
+	if (!store)
+		return FAIL_NO_MEMORY(error);
+	*store = (struct image_store){ .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
+	*ret = store;
+	return 0;
+}
+
+void image_store_free(struct image_store *store)
+{
+	if (!store)
+		return;
+	HASH_CLEAR(hh, store->images_by_key);
+	/* Newest first: an image may borrow the file of an --elf. */
+	while (store->images.count)
+		image_free(store->images.items[--store->images.count]);
+	VEC_FREE(&store->images);
+	VEC_FREE(&store->given);
+	VEC_FREE(&store->notes);
+	FREE_HASH_TABLE(store->texts);
+	debuginfod_free(store->debuginfod);
+	free(store->symfs);
+	free(store->buildid_dir);
+	free(store);
+}
+
+static const char *intern(struct image_store *store, const char *text)
+{
+	struct interned_text *entry;
+	size_t length = strlen(text);
+	HASH_FIND(hh, store->texts, text, length, entry);
+	if (entry)
+		return entry->text;
+	entry = malloc(sizeof(*entry) + length + 1);
+	if (!entry)
+		return "";
+	memcpy(entry->text, text, length + 1);
+	HASH_ADD_KEYPTR(hh, store->texts, entry->text, length, entry);
+	if (entry->hh.tbl)
+		return entry->text;
+	free(entry);
+	return "";
+}
+
+const char *store_text(struct image_store *store, const char *format, ...)
+{
+	char *bytes;
+	va_list arguments;
+	va_start(arguments, format);
+	int length = vasprintf(&bytes, format, arguments);
+	va_end(arguments);
+	if (length < 0)
+		return "";
+	AUTO(freep) char *printable = text_printable(bytes, length);
+	free(bytes);
+
+	pthread_mutex_lock(&store->lock);
+	const char *text = printable ? intern(store, printable) : "";
+	pthread_mutex_unlock(&store->lock);
+	return text;
+}
+
+void store_note(struct image_store *store, const char *text)
+{
+	pthread_mutex_lock(&store->lock);
+	bool is_new = true;
+	VEC_FOREACH(note, &store->notes)
+		is_new &= *note != text;
+	if (is_new)
+		(void)VEC_PUSH(&store->notes, text);
+	pthread_mutex_unlock(&store->lock);
+}
+
+const char *image_store_next_note(struct image_store *store)
+{
+	pthread_mutex_lock(&store->lock);
+	const char *note = store->notes_taken < store->notes.count ? store->notes.items[store->notes_taken++] : NULL;
+	pthread_mutex_unlock(&store->lock);
+	return note;
+}
+
+/* Cuts ":BASE" off `argument`, unless it has none or is the name of a file as it stands. */
+static int split_base(char *argument, struct given_file *given, struct ptbuf_error *error)
+{
+	char *colon = strrchr(argument, ':');
+	if (!colon || strchr(colon, '/') || access(argument, F_OK) == 0)
+		return 0;
+	*colon = '\0';
+	given->has_base = true;
+	if (parse_number(colon + 1, UINT64_MAX, &given->base, NULL) < 0)
+		return FAIL(error, -EINVAL, "'%s' is not an address for %s: write one as in 0x400000", colon + 1,
+			    argument);
+	return 0;
+}
+
+static int open_given(const char *path, struct elf_file **ret, struct ptbuf_error *error)
+{
+	int r = elf_file_open(path, ret);
+	if (r == -EINVAL || r == -ENODATA)
+		return FAIL(error, -EBADF, "%s is %s", path, r == -EINVAL ? "not a regular file" : "empty");
+	return r < 0 ? FAIL(error, r, "cannot open %s: %s", path, strerror(-r)) : 0;
+}
+
+int image_store_add_elf(struct image_store *store, const char *argument, struct ptbuf_error *error)
+{
+	struct given_file given = { 0 };
+	AUTO(elf_file_freep) struct elf_file *file = NULL;
+	AUTO(freep) char *path = strdup(argument);
+	if (!path)
+		return FAIL_NO_MEMORY(error);
+	int r = split_base(path, &given, error) ?: open_given(path, &file, error);
+	if (r < 0)
+		return r;
+	if (!file->elf)
+		return FAIL(error, -ENOEXEC, "%s is not an ELF file: plain code goes after --raw", path);
+	if ((file->header.e_machine != EM_X86_64 && file->header.e_machine != EM_386) || !file->segments.count)
+		return FAIL(error, -ENOEXEC, "%s is not an x86 program or library", path);
+
+	given.image = image_from_file(store, TAKE(file));
+	return given.image && VEC_PUSH(&store->given, given) ? 0 : FAIL_NO_MEMORY(error);
+}
+
+int image_store_add_raw(struct image_store *store, const char *argument, struct ptbuf_error *error)
+{
+	struct given_file given = { .is_raw = true };
+	struct file_range range;
+	AUTO(elf_file_freep) struct elf_file *file = NULL;
+	AUTO(freep) char *path = strdup(argument);
+	if (!path)
+		return FAIL_NO_MEMORY(error);
+	int r = split_base(path, &given, error);
+	if (r >= 0 && !given.has_base)
+		r = FAIL(error, -EINVAL, "--raw %s needs an address: write FILE[:FROM[-TO]]:BASE", path);
+	r = r ?: split_file_range(path, &range, error) ?: open_given(path, &file, error);
+	if (r < 0)
+		return r;
+
+	size_t size = contents_all(file->contents).left;
+	given.from = range.from;
+	given.to = MIN(range.to, size);
+	if (given.from >= size)
+		return FAIL(error, -ERANGE, "--raw %s starts past the end of the file", argument);
+	if (given.to - given.from > UINT64_MAX - given.base)
+		return FAIL(error, -EINVAL, "--raw %s reaches past the last address", argument);
+
+	/* Plain bytes, even when they are part of an ELF file. */
+	elf_end(TAKE(file->elf));
+	VEC_FREE(&file->segments);
+	given.image = image_from_file(store, TAKE(file));
+	return given.image && VEC_PUSH(&store->given, given) ? 0 : FAIL_NO_MEMORY(error);
+}
+
+static int set_directory(char **field, const char *directory, struct ptbuf_error *error)
+{
+	struct stat status;
+	if (stat(directory, &status) < 0)
+		return FAIL_ERRNO(error, "cannot use %s", directory);
+	if (!S_ISDIR(status.st_mode))
+		return FAIL(error, -ENOTDIR, "%s is not a directory", directory);
+	free(*field);
+	*field = strdup(directory);
+	return *field ? 0 : FAIL_NO_MEMORY(error);
+}
+
+int image_store_set_symfs(struct image_store *store, const char *directory, struct ptbuf_error *error)
+{
+	return set_directory(&store->symfs, directory, error);
+}
+
+int image_store_set_buildid_dir(struct image_store *store, const char *directory, struct ptbuf_error *error)
+{
+	return set_directory(&store->buildid_dir, directory, error);
+}
