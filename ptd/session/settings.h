@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * How a session captures. A flag of ptctl, a key of the config and a member of a request's "settings" are one thing
+ * with one name, and are read here. Settings travel and are compared as a JSON object of texts and lists of texts.
+ */
+#pragma once
+
+#include <sched.h>
+
+#include "libptbuf/trace/embed.h"
+#include "ptd/control/message.h"
+
+enum {
+	SESSION_NAME_MAX = 96,
+	SETTINGS_MAX_ITEMS = 64, /* in one list */
+};
+
+enum source_kind {
+	SOURCE_HW,
+	SOURCE_SOFT,
+	SOURCE_KINDS
+};
+
+struct trigger {
+	enum trace_trigger_kind kind;
+	const char *text;
+	char *symbol; /* for call: and slow: */
+	char *file;   /* where to look for the symbol, or NULL */
+	uint64_t min_duration;
+};
+
+struct settings {
+	struct json_object *json;               /* owns the texts below */
+	enum source_kind sources[SOURCE_KINDS]; /* to try in order; none for auto */
+	size_t source_count;
+	bool full_mode;
+	enum embed_mode embed;
+	uint64_t ring_bytes, memory_bytes;
+	const char *event, *filter;
+	char *only[SETTINGS_MAX_ITEMS + 1], *skip[SETTINGS_MAX_ITEMS + 1];
+	VEC(struct trigger) triggers;
+	const char *unit, *cgroup;
+	cpu_set_t cpus;
+	pid_t pid;
+};
+
+/* Checks one value and puts it in `json` in its standard spelling. The values of on, only and skip add up. */
+int settings_put(struct json_object *json, const char *key, const char *value, struct ptbuf_error *error);
+
+/* Reads untrusted `json` into zeroed settings, which need settings_clear() whatever the outcome. */
+int settings_read(struct settings *settings, const struct json_object *json, struct ptbuf_error *error);
+void settings_clear(struct settings *settings);
+
+/* Adds a trigger unless it is there already. */
+int settings_add_trigger(struct settings *settings, const char *text, struct ptbuf_error *error);
+/* Takes back all but the first `count`. */
+void settings_keep_triggers(struct settings *settings, size_t count);
+const struct trigger *settings_trigger(const struct settings *settings, enum trace_trigger_kind kind);
+
+bool settings_have_target(const struct settings *settings);
+
+const char *trigger_kind_name(enum trace_trigger_kind kind);
+
+int check_session_name(const char *name, struct ptbuf_error *error);
