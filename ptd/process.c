@@ -78,7 +78,8 @@ pid_t pidfd_pid(int pidfd)
 bool pidfd_exit_status(int pidfd, pid_t pid, int *ret)
 {
 	char text[2048];
-	if (read_text(proc_path(pid, "stat").text, text, sizeof(text)) && strrchr(text, ' ') && pidfd_pid(pidfd) == pid) {
+	if (read_text(proc_path(pid, "stat").text, text, sizeof(text)) && strrchr(text, ' ') &&
+	    pidfd_pid(pidfd) == pid) {
 		*ret = (int)strtol(strrchr(text, ' '), NULL, 10);
 		return true;
 	}

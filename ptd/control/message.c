@@ -108,13 +108,15 @@ int message_send(int socket, const struct message *message, struct ptbuf_error *
 	struct iovec text;
 	struct msghdr packet = { .msg_iov = &text, .msg_iovlen = 1 };
 
-	text.iov_base = (void *)json_object_to_json_string_length(message->json, JSON_C_TO_STRING_NOSLASHESCAPE,
-								  &text.iov_len);
+	text.iov_base =
+		(void *)json_object_to_json_string_length(message->json, JSON_C_TO_STRING_NOSLASHESCAPE, &text.iov_len);
 	if (text.iov_len > MESSAGE_MAX_BYTES)
 		return FAIL(error, -EMSGSIZE, "the message is longer than %d bytes", MESSAGE_MAX_BYTES);
 	if (message->fd_count > 0) {
 		size_t size = message->fd_count * sizeof(int);
-		space.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS };
+		space.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(size),
+						 .cmsg_level = SOL_SOCKET,
+						 .cmsg_type = SCM_RIGHTS };
 		memcpy(CMSG_DATA(&space.header), message->fds, size);
 		packet.msg_control = &space;
 		packet.msg_controllen = CMSG_SPACE(size);
@@ -138,7 +140,9 @@ int message_receive(int socket, struct message *ret, struct ptbuf_error *error)
 	char text[MESSAGE_MAX_BYTES + 1];
 	union fd_space space;
 	struct iovec buffer = { text, MESSAGE_MAX_BYTES };
-	struct msghdr packet = { .msg_iov = &buffer, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = sizeof(space) };
+	struct msghdr packet = {
+		.msg_iov = &buffer, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = sizeof(space)
+	};
 	AUTO(message_clear) struct message message = { 0 };
 
 	ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &packet, MSG_CMSG_CLOEXEC));
@@ -148,15 +152,16 @@ int message_receive(int socket, struct message *ret, struct ptbuf_error *error)
 	if (size == 0)
 		return 0;
 	if (packet.msg_flags & (MSG_TRUNC | MSG_CTRUNC))
-		return FAIL(error, -EBADMSG, "a message may have at most %d bytes and %d descriptors", MESSAGE_MAX_BYTES,
-			    MESSAGE_MAX_FDS);
+		return FAIL(error, -EBADMSG, "a message may have at most %d bytes and %d descriptors",
+			    MESSAGE_MAX_BYTES, MESSAGE_MAX_FDS);
 
 	text[size] = '\0';
 	message.json = json_tokener_parse(text);
 	if (!json_object_is_type(message.json, json_type_object))
 		return FAIL(error, -EBADMSG, "the message is not a JSON object");
 	if (get_number(message.json, "version") != PROTOCOL_VERSION)
-		return FAIL(error, -EBADMSG, "the message is not of protocol version %d: use the ptctl that came with this ptd",
+		return FAIL(error, -EBADMSG,
+			    "the message is not of protocol version %d: use the ptctl that came with this ptd",
 			    PROTOCOL_VERSION);
 	*ret = TAKE_AND_SET(message, (struct message){ 0 });
 	return 1;
@@ -166,7 +171,8 @@ int socket_address(const char *path, struct sockaddr_un *ret, struct ptbuf_error
 {
 	*ret = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	if (strlen(path) >= sizeof(ret->sun_path))
-		return FAIL(error, -ENAMETOOLONG, "a socket's path may have at most %zu bytes: %s", sizeof(ret->sun_path) - 1, path);
+		return FAIL(error, -ENAMETOOLONG, "a socket's path may have at most %zu bytes: %s",
+			    sizeof(ret->sun_path) - 1, path);
 	memcpy(ret->sun_path, path, strlen(path));
 	return 0;
 }

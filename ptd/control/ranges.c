@@ -2,8 +2,7 @@
 #include "ptd/control/ranges.h"
 
 #include "base/error.h"
-
-DEFINE_CLEANUP(struct ptbuf_filter *, ptbuf_filter_close)
+#include "libptbuf/filter.h"
 
 int message_add_ranges(struct message *message, const char *filter_text, struct ptbuf_error *error)
 {

@@ -94,7 +94,8 @@ int rights_check_process(const struct rights *rights, pid_t pid, struct ptbuf_er
 	/* The files of a process that is not dumpable belong to root. */
 	if (!has_only_id(status, "Uid", rights->uid) || !has_only_id(status, "Gid", rights->gid) ||
 	    file.st_uid != rights->uid || !strstr(status, "\nCapPrm:\t0000000000000000\n"))
-		return FAIL(error, -EPERM, "process %d is setuid, setgid, privileged or not dumpable: only root may trace it", pid);
+		return FAIL(error, -EPERM,
+			    "process %d is setuid, setgid, privileged or not dumpable: only root may trace it", pid);
 	return 0;
 }
 

@@ -119,7 +119,7 @@ static int run_job(int argc, char **argv, struct ptbuf_error *error)
 		int operand_count;
 		int (*run)(char **operands, struct ptbuf_error *error);
 	} jobs[] = {
-		{ "embed", 2, embed }, { "symbol", 2, find_symbol }, { "filter", 1, resolve_filter },
+		{ "embed", 2, embed },   { "symbol", 2, find_symbol }, { "filter", 1, resolve_filter },
 		{ "report", 2, report }, { "run", 4, run_command },
 	};
 

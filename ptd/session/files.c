@@ -31,8 +31,8 @@ static int open_mapped(const struct perf_record_mmap2 *mapping, const struct rig
 {
 	char in_root[PATH_MAX + sizeof(struct proc_path)];
 	snprintf(in_root, sizeof(in_root), "/proc/%u/root%s", mapping->pid, mapping_path(mapping));
-	struct proc_path by_address =
-		proc_path(mapping->pid, "map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->start + mapping->length);
+	struct proc_path by_address = proc_path(mapping->pid, "map_files/%" PRIx64 "-%" PRIx64, mapping->start,
+						mapping->start + mapping->length);
 	const char *const paths[] = { by_address.text, in_root, mapping_path(mapping) };
 	int failure = -ENOENT;
 
@@ -72,7 +72,8 @@ struct mapped_file *files_hold(struct files *files, const struct perf_record_mma
 	memcpy(file->path, path, strlen(path) + 1);
 	if (strcmp(path, VDSO_NAME) != 0) {
 		uint64_t modified = status.st_mtim.tv_sec * NS_PER_S + status.st_mtim.tv_nsec;
-		file->identity = (struct file_identity){ status.st_dev, status.st_ino, status.st_size, modified, mapping->inode, mode };
+		file->identity = (struct file_identity){ status.st_dev, status.st_ino,  status.st_size,
+							 modified,      mapping->inode, mode };
 	}
 
 	size_t key_size = sizeof(file->identity) + strlen(path);
@@ -142,7 +143,8 @@ static int copy_records(int fd, struct trace_writer *writer, struct ptbuf_error 
 	int count = 0;
 	ssize_t size;
 
-	for (off_t offset = 0; (size = pread(fd, &buffer, sizeof(buffer), offset)) != 0; offset += record->header.size) {
+	for (off_t offset = 0; (size = pread(fd, &buffer, sizeof(buffer), offset)) != 0;
+	     offset += record->header.size) {
 		if (size < (ssize_t)sizeof(*record) || record->header.type != PERF_RECORD_HEADER_EVENT_TYPE ||
 		    record->header.size < sizeof(*record) || record->header.size > size || record->header.size % 8 ||
 		    (record->kind != TRACE_RECORD_IMAGE && record->kind != TRACE_RECORD_IMAGE_RANGE))
@@ -167,7 +169,8 @@ int mapped_file_embed(struct mapped_file *file, struct trace_writer *writer, str
 
 	AUTO(trace_records_free) struct trace_records records = { 0 };
 	struct trace_record_image_name name = { file->image_id, file->identity.mapped_inode };
-	if (trace_records_add_private(&records, TRACE_RECORD_IMAGE_NAME, &name, sizeof(name), file->path, strlen(file->path) + 1) < 0)
+	if (trace_records_add_private(&records, TRACE_RECORD_IMAGE_NAME, &name, sizeof(name), file->path,
+				      strlen(file->path) + 1) < 0)
 		return FAIL_NO_MEMORY(error);
 	return trace_writer_records(writer, records.bytes.items, records.bytes.count, error);
 }

@@ -150,11 +150,17 @@ static struct subject subject_of(const struct perf_event_header *record, size_t 
 	case PERF_RECORD_FORK:
 	case PERF_RECORD_EXIT:
 		/* A thread's EXIT must sort last among its records, so all three are of one kind. */
-		return (struct subject){ PERF_RECORD_COMM, record->type == PERF_RECORD_COMM ? mapping->tid : ((const struct perf_record_task *)record)->tid, 0, index };
+		return (struct subject){ PERF_RECORD_COMM,
+					 record->type == PERF_RECORD_COMM
+						 ? mapping->tid
+						 : ((const struct perf_record_task *)record)->tid,
+					 0, index };
 	default:
 		if (private_kind(record) == TRACE_RECORD_JIT)
-			return (struct subject){ record->type, jit->address, ((const struct trace_record *)record)->tail_size, index };
-		return (struct subject){ 0, private_kind(record), private_kind(record) == TRACE_RECORD_FILTER ? filter->index : 0, index };
+			return (struct subject){ record->type, jit->address,
+						 ((const struct trace_record *)record)->tail_size, index };
+		return (struct subject){ 0, private_kind(record),
+					 private_kind(record) == TRACE_RECORD_FILTER ? filter->index : 0, index };
 	}
 }
 
@@ -277,7 +283,8 @@ static void add_replayed(struct batch *batch, const struct replayed *item)
 		*pid_field(record) = item->pid;
 		*time_field(record) = item->time;
 		if (record->type == PERF_RECORD_MMAP2)
-			((struct perf_record_mmap2 *)record)->tid = sample_id_of(record)->pid = sample_id_of(record)->tid = item->pid;
+			((struct perf_record_mmap2 *)record)->tid = sample_id_of(record)->pid =
+				sample_id_of(record)->tid = item->pid;
 	}
 	batch_add_record(batch, record);
 }
@@ -295,7 +302,8 @@ void history_replay(const struct history *history, pid_t pid, struct batch *batc
 			bool is_own = entry->pid == process->pid;
 			if (is_own && is_process_fork(record_of(entry)))
 				fork_time = entry->time;
-			struct replayed item = { is_own ? entry->time : MAX(fork_time, entry->time), items.count, process->pid, entry };
+			struct replayed item = { is_own ? entry->time : MAX(fork_time, entry->time), items.count,
+						 process->pid, entry };
 			batch->out_of_memory |= !VEC_PUSH(&items, item);
 			if (entry->file)
 				batch_add_image(batch, entry->file);

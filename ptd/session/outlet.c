@@ -48,7 +48,8 @@ static int write_parcel(struct outlet *outlet, struct trace_writer *writer, cons
 
 	switch (parcel->kind) {
 	case PARCEL_RECORDS:
-		return trace_writer_records(writer, parcel->records.bytes.items, parcel->records.bytes.count, &result->error);
+		return trace_writer_records(writer, parcel->records.bytes.items, parcel->records.bytes.count,
+					    &result->error);
 	case PARCEL_PIECE:
 		return trace_writer_piece(writer, &parcel->piece, &result->error);
 	case PARCEL_ROUND:
@@ -56,7 +57,8 @@ static int write_parcel(struct outlet *outlet, struct trace_writer *writer, cons
 	case PARCEL_IMAGE:
 		/* A failure of the writer sticks, and the next call reports it. */
 		if (mapped_file_embed(parcel->file, writer, &reason) < 0 && !result->warning.message[0])
-			error_describe(&result->warning, 0, "%s is not embedded: %s", parcel->file->path, reason.message);
+			error_describe(&result->warning, 0, "%s is not embedded: %s", parcel->file->path,
+				       reason.message);
 	}
 	return 0;
 }

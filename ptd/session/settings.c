@@ -12,7 +12,7 @@
 
 static const char *const trigger_names[] = {
 	[TRACE_TRIGGER_REQUEST] = "request", [TRACE_TRIGGER_CRASH] = "crash", [TRACE_TRIGGER_FAIL] = "fail",
-	[TRACE_TRIGGER_EXIT] = "exit", [TRACE_TRIGGER_CALL] = "call", [TRACE_TRIGGER_SLOW] = "slow",
+	[TRACE_TRIGGER_EXIT] = "exit",       [TRACE_TRIGGER_CALL] = "call",   [TRACE_TRIGGER_SLOW] = "slow",
 	[TRACE_TRIGGER_TIMEOUT] = "timeout",
 };
 
@@ -25,8 +25,10 @@ int check_session_name(const char *name, struct ptbuf_error *error)
 {
 	size_t length = strlen(name);
 	if (length == 0 || length > SESSION_NAME_MAX || strchr("-.", name[0]) || strspn(name, NAME_CHARACTERS) < length)
-		return FAIL(error, -EINVAL, "'%s' cannot name a session: use up to %d letters, digits and _-.@:+, not starting with - or .",
-			    name, SESSION_NAME_MAX);
+		return FAIL(
+			error, -EINVAL,
+			"'%s' cannot name a session: use up to %d letters, digits and _-.@:+, not starting with - or .",
+			name, SESSION_NAME_MAX);
 	return 0;
 }
 
@@ -77,8 +79,8 @@ static int parse_trigger(struct trigger *trigger, struct ptbuf_error *error)
 
 	for (enum trace_trigger_kind kind = TRACE_TRIGGER_CRASH; kind <= TRACE_TRIGGER_SLOW; kind++) {
 		bool takes_function = kind >= TRACE_TRIGGER_CALL;
-		if (strlen(trigger_names[kind]) != length || strncasecmp(trigger->text, trigger_names[kind], length) != 0 ||
-		    takes_function != (*rest == ':'))
+		if (strlen(trigger_names[kind]) != length ||
+		    strncasecmp(trigger->text, trigger_names[kind], length) != 0 || takes_function != (*rest == ':'))
 			continue;
 		trigger->kind = kind;
 		return takes_function ? parse_function(trigger, rest + 1, error) : 0;
@@ -109,10 +111,12 @@ static int read_source(struct settings *settings, const char *text, struct ptbuf
 	for (const char *next = text; *next || !seen;) {
 		size_t length = strcspn(next, ", ");
 		enum source_kind kind = 0;
-		while (kind < SOURCE_KINDS && (strlen(names[kind]) != length || strncmp(next, names[kind], length) != 0))
+		while (kind < SOURCE_KINDS &&
+		       (strlen(names[kind]) != length || strncmp(next, names[kind], length) != 0))
 			kind++;
 		if (kind == SOURCE_KINDS || seen & 1U << kind)
-			return FAIL(error, -EINVAL, "unknown source '%s': use auto, hw, soft, or a list such as hw,soft", text);
+			return FAIL(error, -EINVAL,
+				    "unknown source '%s': use auto, hw, soft, or a list such as hw,soft", text);
 		seen |= 1U << kind;
 		settings->sources[settings->source_count++] = kind;
 		next += length + strspn(next + length, ", ");
@@ -260,7 +264,8 @@ static int put_all(struct json_object *to, const struct json_object *from, struc
 {
 	if (!json_object_is_type(from, json_type_object))
 		return 0;
-	json_object_object_foreach((struct json_object *)from, key, value) {
+	json_object_object_foreach((struct json_object *)from, key, value)
+	{
 		bool is_list = json_object_is_type(value, json_type_array);
 		for (size_t i = 0; i < (is_list ? list_length(value) : 1); i++) {
 			int r = settings_put(to, key, is_list ? list_text(value, i) : json_object_get_string(value) ?: "", error);
@@ -328,7 +333,8 @@ void settings_keep_triggers(struct settings *settings, size_t count)
 {
 	while (settings->triggers.count > count) {
 		trigger_clear(&settings->triggers.items[--settings->triggers.count]);
-		json_object_array_del_idx(get_member(settings->json, "on", json_type_array), settings->triggers.count, 1);
+		json_object_array_del_idx(get_member(settings->json, "on", json_type_array), settings->triggers.count,
+					  1);
 	}
 }
 

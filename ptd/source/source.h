@@ -74,6 +74,7 @@ struct source_snapshot {
 	bool at_fault; /* the process has just faulted: prefer what was kept of that moment, and re-arm */
 	pid_t tid;     /* with `ip`, which fault that was; 0 when unknown */
 	uint64_t ip;
+	uint64_t time; /* of that fault */
 };
 
 struct source_counters {
