@@ -17,7 +17,7 @@ include_HEADERS =
 man_MANS =
 BUILT_SOURCES =
 CLEANFILES = $(man_MANS)
-EXTRA_DIST = LICENSE $(man_MANS:=.scd)
+EXTRA_DIST = LICENSE README.md .clang-format .clang-tidy scripts tests/cli/common.bash $(man_MANS:=.scd)
 TESTS = $(check_PROGRAMS)
 
 # Programs and unit tests link these archives; only the functions in libptbuf/ptbuf.h are exported.
@@ -32,6 +32,10 @@ DECODE_LIBS = ptdecode/libdecode.a libptbuf/libinternal.la \
 
 man/%: man/%.scd
 	$(AM_V_GEN)$(MKDIR_P) man && $(SCDOC) <$< >$@.tmp && mv $@.tmp $@
+
+.PHONY: list-unit-tests
+list-unit-tests:
+	@echo $(TESTS)
 
 include base/local.am
 include libptbuf/local.am

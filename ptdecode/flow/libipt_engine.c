@@ -132,6 +132,12 @@ static void on_enabled(struct decoding *decoding, uint64_t ip)
 
 static void on_overflow(struct decoding *decoding, const struct pt_event *event)
 {
+	/* libipt keeps to itself where the last branch went, but a conditional one's bit tells. */
+	const struct flow_block *block = &decoding->draft.block;
+	if (block->branch == FLOW_CONDITIONAL) {
+		bool taken = follower_branch(&decoding->follower, block->branch);
+		finish_block(decoding, taken ? BRANCHED : FELL_THROUGH, taken ? block->target : block->end);
+	}
 	finish_block(decoding, STOPPED, 0);
 	follow_event(decoding, PACKET_OVF);
 	narrator_tick(decoding->narrator);
