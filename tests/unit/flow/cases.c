@@ -1,0 +1,299 @@
+/* SPDX-License-Identifier: MIT */
+/* Small traces with a known flow, each for one thing that a decoder can get wrong. */
+#include "tests/unit/unit.h"
+
+#include "tests/unit/flow/harness.h"
+
+enum {
+	BASE = 0x1000,
+	UNMAPPED = 0x9000
+};
+
+#define CODE(...) ((struct code){ (const uint8_t[]){ __VA_ARGS__ }, sizeof((const uint8_t[]){ __VA_ARGS__ }), BASE })
+#define NOP 0x90
+#define RET 0xc3
+#define JMP_RAX 0xff, 0xe0
+#define CALL_RAX 0xff, 0xd0
+#define SYSCALL 0x0f, 0x05
+
+/* Takes offsets from BASE. */
+#define ASSERT_FLOW(fixture, ...) \
+	assert_flow(fixture, (const uint64_t[]){ __VA_ARGS__ }, ARRAY_LENGTH(((const uint64_t[]){ __VA_ARGS__ })))
+
+struct fixture {
+	struct encoder packets;
+	struct trace_pt_setup setup;
+	struct subject subject;
+	struct seen seen;
+};
+
+static int set_up(void **state)
+{
+	*state = calloc(1, sizeof(struct fixture));
+	return *state ? 0 : -1;
+}
+
+static int tear_down(void **state)
+{
+	struct fixture *fixture = *state;
+	VEC_FREE(&fixture->packets.bytes);
+	seen_free(&fixture->seen);
+	subject_close(&fixture->subject);
+	free(fixture);
+	return 0;
+}
+
+/* Starts the trace at BASE. */
+static struct encoder *begin(struct fixture *fixture)
+{
+	put_psb(&fixture->packets, 64, BASE);
+	return &fixture->packets;
+}
+
+static void end_at(struct encoder *out, uint64_t offset)
+{
+	put_address(out, FUP, BASE + offset);
+	PUT(out, TIP_PGD);
+}
+
+static void decode(struct fixture *fixture, struct code code)
+{
+	subject_open(&fixture->subject, &fixture->packets, &code, 1);
+	*trace_pt_setup(fixture->subject.trace) = fixture->setup;
+	subject_decode(&fixture->subject, FLOW_BLOCKS, 1, &fixture->seen);
+}
+
+static void assert_flow(const struct fixture *fixture, const uint64_t *offsets, size_t count)
+{
+	for (size_t i = 0; i < MIN(count, fixture->seen.ips.count); i++)
+		assert_int_equal(fixture->seen.ips.items[i], BASE + offsets[i]);
+	assert_int_equal(fixture->seen.ips.count, count);
+}
+
+static const struct seen_event *only_gap(const struct fixture *fixture, enum flow_gap_cause cause)
+{
+	assert_int_equal(fixture->seen.summary.gaps, 1);
+	const struct seen_event *gap = seen_event(&fixture->seen, FLOW_EVENT_GAP);
+	assert_int_equal(gap->gap.cause, cause);
+	return gap;
+}
+
+static void an_interrupt_cuts_a_block(void **state)
+{
+	end_at(begin(*state), 2);
+	decode(*state, CODE(NOP, NOP, NOP, RET));
+	ASSERT_FLOW(*state, 0, 1);
+}
+
+static void no_instruction_is_told_twice_at_a_psb(void **state)
+{
+	struct encoder *out = begin(*state);
+	put_psb(out, 64, BASE + 1);
+	put_psb(out, 64, BASE + 1);
+	end_at(out, 3);
+	decode(*state, CODE(NOP, NOP, NOP, RET));
+	ASSERT_FLOW(*state, 0, 1, 2);
+}
+
+static void a_payload_that_ends_like_a_psb_does_not_move_it(void **state)
+{
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	put_address(out, TIP, 0x8202);
+	put_psb(out, 64, 0x8202);
+	put_address(out, FUP, 0x8202);
+	put_address(out, TIP, BASE + 2);
+	end_at(out, 3);
+	decode(fixture, CODE(JMP_RAX, NOP, RET));
+	ASSERT_FLOW(fixture, 0, 2);
+	assert_int_equal(fixture->seen.summary.gaps, 0);
+}
+
+static void decoding_resumes_at_the_next_known_address(void **state)
+{
+	struct encoder *out = begin(*state);
+	put_address(out, TIP, UNMAPPED);
+	put_tnt(out, 5, 3);
+	put_address(out, TIP, UNMAPPED + 1);
+	put_address(out, TIP, BASE + 2);
+	end_at(out, 4);
+	decode(*state, CODE(CALL_RAX, NOP, NOP, RET));
+	ASSERT_FLOW(*state, 0, 2, 3);
+
+	const struct seen_event *gap = only_gap(*state, FLOW_GAP_MISSING_CODE);
+	assert_int_equal(gap->event.ip, UNMAPPED);
+	assert_int_equal(gap->after_instructions, 1);
+	assert_int_equal(gap->gap.bytes, 7);
+}
+
+static void a_trace_that_does_not_fit_is_skipped_to_the_next_psb(void **state)
+{
+	struct encoder *out = begin(*state);
+	put_tnt(out, 0, 1); /* a return is never "not taken" */
+	put_address(out, TIP, BASE);
+	put_psb(out, 64, BASE + 2);
+	end_at(out, 3);
+	decode(*state, CODE(NOP, RET, NOP, RET));
+	ASSERT_FLOW(*state, 0, 1, 2);
+	only_gap(*state, FLOW_GAP_BAD_TRACE);
+}
+
+static void a_loop_that_uses_no_trace_ends(void **state)
+{
+	put_tnt(begin(*state), 1, 1);
+	decode(*state, CODE(0xeb, 0xfe));
+	only_gap(*state, FLOW_GAP_BAD_TRACE);
+}
+
+static void returns_beyond_the_cpus_stack_are_an_error(void **state)
+{
+	/* jz past the call; call to the start; ret */
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	for (int i = 0; i < 70; i++)
+		put_tnt(out, 0, 1);
+	for (int i = 0; i <= 70; i++)
+		put_tnt(out, 1, 1);
+	decode(fixture, CODE(0x74, 0x05, 0xe8, 0xf9, 0xff, 0xff, 0xff, RET));
+	assert_int_equal(only_gap(fixture, FLOW_GAP_BAD_TRACE)->after_instructions, 2 * 70 + 1 + 64 + 1);
+}
+
+static void an_apx_instruction_is_a_named_gap(void **state)
+{
+	struct encoder *out = begin(*state);
+	put_address(out, TIP, BASE + 7);
+	end_at(out, 8);
+	decode(*state, CODE(NOP, 0xd5, 0x10, 0x01, 0xc0, JMP_RAX, NOP, RET));
+	ASSERT_FLOW(*state, 0, 7);
+	assert_string_equal(only_gap(*state, FLOW_GAP_UNKNOWN_INSTRUCTION)->gap.reason, "an APX instruction");
+}
+
+static void eretu_is_a_far_return(void **state)
+{
+	struct encoder *out = begin(*state);
+	put_address(out, TIP, BASE + 5);
+	end_at(out, 6);
+	decode(*state, CODE(0xf3, 0x0f, 0x01, 0xca, NOP, NOP, RET));
+	ASSERT_FLOW(*state, 0, 5);
+}
+
+static void event_trace_leaves_the_flow_alone(void **state)
+{
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	PUT(out, 0x99, 0x05); /* the interrupt flag was set */
+	put_address(out, FUP, BASE + 1);
+	PUT(out, 0x02, 0x53, 0x00, 1, 2, 3, 4, 5, 6, 7, 8, 0x02, 0x13, 0x81, 14); /* a page fault */
+	put_address(out, FUP, BASE + 2);
+	put_address(out, TIP, BASE + 4);
+	PUT(out, 0x02, 0x13, 0x82, 0); /* its IRET */
+	put_address(out, FUP, BASE + 4);
+	put_address(out, TIP, BASE + 2);
+	end_at(out, 3);
+	decode(fixture, CODE(NOP, NOP, NOP, RET, 0x48, 0xcf));
+	ASSERT_FLOW(fixture, 0, 1, 4, 2);
+	assert_int_equal(fixture->seen.summary.gaps + fixture->seen.summary.libipt_segments, 0);
+}
+
+static void a_triggers_fup_still_sets_the_last_address(void **state)
+{
+	struct encoder *out = &((struct fixture *)*state)->packets;
+	put_psb(out, 64, 0x70000000);
+	put_address(out, FUP, 0x70000000);
+	put_address(out, TIP, BASE);
+	put_address(out, FUP, BASE);
+	put_address(out, TIP_PGD, 0x70000000);
+	PUT(out, 0xd9, 0xc0, 0x01, 0x02, 0x00);
+	put_address(out, FUP, BASE);
+	put_address(out, TIP_PGE, BASE + 1);
+	end_at(out, 2);
+	decode(*state, CODE(NOP, NOP, RET));
+	ASSERT_FLOW(*state, 1);
+}
+
+static void power_packets_leave_the_flow_alone(void **state)
+{
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	PUT(out, 0x02, 0xc2, 1, 0, 0, 0, 0, 0, 0, 0, 0x02, 0x22, 0x00, 0x10, 0x02, 0xe2);
+	put_address(out, FUP, BASE + 1);
+	PUT(out, 0x02, 0xa2, 0x11, 1, 0, 0, 0);
+	end_at(out, 2);
+	decode(fixture, CODE(NOP, NOP, RET));
+	ASSERT_FLOW(fixture, 0, 1);
+	assert_int_equal(fixture->seen.summary.gaps, 0);
+}
+
+static void a_cpu_newer_than_libipt_gets_its_errata(void **state)
+{
+	/* APL11 on a Meteor Lake: a stray TIP.PGD after an overflow. */
+	struct fixture *fixture = *state;
+	fixture->setup = (struct trace_pt_setup){ .cpu_family = 6, .cpu_model = 0xaa };
+	struct encoder *out = begin(fixture);
+	PUT(out, 0x02, 0xf3, TIP_PGD);
+	out->last_ip = ~0ULL;
+	put_address(out, TIP_PGE, BASE + 1);
+	end_at(out, 2);
+	decode(fixture, CODE(NOP, NOP, RET));
+	ASSERT_FLOW(fixture, 1);
+	only_gap(fixture, FLOW_GAP_OVERFLOW);
+}
+
+static void a_ptwrite_comes_after_its_instruction(void **state)
+{
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	PUT(out, 0x02, 0x12, 0x78, 0x56, 0x34, 0x12);
+	PUT(out, TIP_PGD);
+	decode(fixture, CODE(NOP, 0xf3, 0x0f, 0xae, 0xe0, NOP, SYSCALL));
+	ASSERT_FLOW(fixture, 0, 1, 5, 6);
+	const struct seen_event *written = seen_event(&fixture->seen, FLOW_EVENT_PTWRITE);
+	assert_int_equal(written->event.value, 0x12345678);
+	assert_int_equal(written->after_instructions, 2);
+}
+
+static void time_follows_tsc_mtc_and_cyc(void **state)
+{
+	struct fixture *fixture = *state;
+	fixture->setup = (struct trace_pt_setup){ .has_time = true,
+						  .time_mult = 1,
+						  .tsc_ctc_numerator = 100,
+						  .tsc_ctc_denominator = 1,
+						  .mtc_period = 3,
+						  .max_nonturbo_ratio = 20 };
+	struct encoder *out = begin(fixture);
+	put_tsc(out, 1000000);
+	PUT(out, 0x02, 0x73, 0xfe, 0x07, 0, 30, 0); /* crystal 0x7fe, 30 ticks ago */
+	PUT(out, 0x02, 0x03, 40, 0);                /* twice the nominal speed */
+	PUT(out, 0x59, 0x01);                       /* crystal 0x808, after a wrap */
+	PUT(out, 20 << 3 | 3);
+	put_address(out, TIP, BASE + 2);
+	end_at(out, 3);
+	decode(fixture, CODE(JMP_RAX, NOP, RET));
+	assert_int_equal(seen_event(&fixture->seen, FLOW_EVENT_INTERRUPTED)->event.time,
+			 1000000 - 30 + 10 * 100 + 20 / 2);
+}
+
+#define CASE(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		CASE(an_interrupt_cuts_a_block),
+		CASE(no_instruction_is_told_twice_at_a_psb),
+		CASE(a_payload_that_ends_like_a_psb_does_not_move_it),
+		CASE(decoding_resumes_at_the_next_known_address),
+		CASE(a_trace_that_does_not_fit_is_skipped_to_the_next_psb),
+		CASE(a_loop_that_uses_no_trace_ends),
+		CASE(returns_beyond_the_cpus_stack_are_an_error),
+		CASE(an_apx_instruction_is_a_named_gap),
+		CASE(eretu_is_a_far_return),
+		CASE(event_trace_leaves_the_flow_alone),
+		CASE(a_triggers_fup_still_sets_the_last_address),
+		CASE(power_packets_leave_the_flow_alone),
+		CASE(a_cpu_newer_than_libipt_gets_its_errata),
+		CASE(a_ptwrite_comes_after_its_instruction),
+		CASE(time_follows_tsc_mtc_and_cyc),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
