@@ -124,8 +124,7 @@ static void follow_event(struct decoding *decoding, enum packet_type type)
 
 static void on_enabled(struct decoding *decoding, uint64_t ip)
 {
-	narrator_locate(decoding->narrator);
-	narrator_event(decoding->narrator, FLOW_EVENT_ENABLED, ip, 0);
+	narrator_enabled(decoding->narrator, follower_offset(decoding), ip);
 	decoding->flowing = true;
 	decoding->ip = ip;
 }

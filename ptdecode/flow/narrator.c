@@ -42,6 +42,8 @@ void narrator_begin(struct narrator *narrator, const struct plan *plan, struct b
 	const struct segment *segment = &out->segment;
 	narrator->tallies.count = 0;
 	*narrator = (struct narrator){ .plan = plan, .out = out, .time = segment->time, .tallies = narrator->tallies };
+	narrator->joint = segment->first_joint;
+	narrator->joint_offset = segment->first_joint_offset;
 	uint64_t until = find_context(narrator);
 	narrator->context_is_fixed = until == UINT64_MAX || until > segment->end_time;
 	narrator->muted = !is_selected(narrator);
@@ -190,6 +192,27 @@ void narrator_gap(struct narrator *narrator, uint64_t ip, const struct flow_gap 
 	narrator->in_run &= !narrator->muted;
 }
 
+static void report_pauses_before(struct narrator *narrator, size_t offset)
+{
+	const struct segment *segment = &narrator->out->segment;
+	for (; narrator->joint < segment->end_joint && narrator->joint_offset < offset; narrator->joint++) {
+		const struct trace_chunk *chunk = &segment->stream->chunks.items[narrator->joint];
+		struct flow_gap gap = { .cause = FLOW_GAP_TRACING_OFF,
+					.offset = segment->offset + narrator->joint_offset,
+					.ns = chunk->lost_ns };
+		if (chunk->before == TRACE_BREAK_TRACING_OFF)
+			narrator_gap(narrator, 0, &gap);
+		narrator->joint_offset += chunk->size;
+	}
+}
+
+void narrator_enabled(struct narrator *narrator, size_t offset, uint64_t ip)
+{
+	report_pauses_before(narrator, offset);
+	narrator_locate(narrator);
+	narrator_event(narrator, FLOW_EVENT_ENABLED, ip, 0);
+}
+
 bool narrator_account(struct narrator *narrator, uint64_t instructions)
 {
 	if (narrator->muted || !open_run(narrator))
@@ -270,6 +293,7 @@ void narrator_end(struct narrator *narrator, bool flowing)
 {
 	struct transcript *out = narrator->out;
 	close_run(narrator);
+	report_pauses_before(narrator, SIZE_MAX);
 	read_clock(narrator);
 	if (out->segment.has_gap)
 		narrator_gap(narrator, 0, &out->segment.gap);

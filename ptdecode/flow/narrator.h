@@ -29,6 +29,8 @@ struct narrator {
 	bool tells_time;       /* the sink wants it, or it decides what is selected */
 	bool muted;
 	bool in_run;
+	size_t joint; /* the next of the segment's to pass */
+	size_t joint_offset;
 
 	struct flow_block *last_block;
 	uint32_t unreported;       /* instructions since the last hop */
@@ -57,6 +59,9 @@ static inline bool narrator_minds_the_clock(const struct narrator *narrator)
 
 /* A tick where the thread or its space may have changed. */
 void narrator_locate(struct narrator *narrator);
+
+/* Tracing comes on at `ip`, by the packet that ends at `offset` in the segment. It locates the thread first. */
+void narrator_enabled(struct narrator *narrator, size_t offset, uint64_t ip);
 
 enum outcome {
 	STOPPED,      /* the trace ends before it says what the block's branch did */

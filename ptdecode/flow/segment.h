@@ -22,6 +22,12 @@ struct segment {
 	uint64_t time;     /* at its PSB; never before that of the stream's segment before */
 	uint64_t end_time; /* at the next one, or UINT64_MAX */
 
+	/* The chunks that start inside it, or right at its end. Tracing may have been switched off before any of them.
+	 */
+	size_t first_joint;
+	size_t end_joint;
+	size_t first_joint_offset;
+
 	bool has_end_ip; /* the next PSB says where the flow is; without that, it ends where the packets do */
 	uint64_t end_ip;
 

@@ -48,9 +48,13 @@ static const struct trace_chunk *chunk_at(const struct trace_stream *stream, str
 	return &stream->chunks.items[place.chunk];
 }
 
-static bool stretch_goes_on(const struct trace_stream *stream, size_t chunk)
+/* Tracing is switched off between two packets and no PSB follows, so that is a gap within a stretch. */
+static bool stretch_goes_on(const struct trace_stream *stream, struct place end)
 {
-	return chunk + 1 < stream->chunks.count && stream->chunks.items[chunk + 1].before == TRACE_CONTINUES;
+	if (end.chunk + 1 == stream->chunks.count)
+		return false;
+	enum trace_break before = stream->chunks.items[end.chunk + 1].before;
+	return before == TRACE_CONTINUES || (before == TRACE_BREAK_TRACING_OFF && end.offset);
 }
 
 /* Moves up to `count` bytes on within the stretch, copying them to `out` unless it is NULL. Returns how far. */
@@ -65,7 +69,7 @@ static size_t advance(const struct trace_stream *stream, struct place *place, si
 		done += step;
 		place->within += step;
 		place->offset += step;
-		if (place->within < chunk->size || !stretch_goes_on(stream, place->chunk))
+		if (place->within < chunk->size || !stretch_goes_on(stream, *place))
 			return done;
 		place->chunk++;
 		place->within = 0;
@@ -188,6 +192,9 @@ static int cut_at_psb(const struct splitter *splitter, struct cutter *cutter, st
 	enum packet_status next_header =
 		psb_follows ? peek_header(splitter, stream, end, &header, &end_time) : PACKET_END;
 	size_t size = end.offset - start.offset;
+	segment->first_joint = start.chunk + 1;
+	segment->end_joint = end.chunk + 1;
+	segment->first_joint_offset = chunk_at(stream, start)->size - start.within;
 
 	struct place stretch_end = end;
 	if (next_header == PACKET_END)

@@ -283,8 +283,7 @@ static bool enable(struct lane *lane, const struct packet *packet)
 	struct walker *walker = lane->walker;
 	if (walker->tracing || packet->extra == IP_SUPPRESSED)
 		return give_up(lane);
-	narrator_locate(&walker->narrator);
-	narrator_event(&walker->narrator, FLOW_EVENT_ENABLED, packet->value, 0);
+	narrator_enabled(&walker->narrator, (size_t)(lane->next - walker->narrator.out->segment.bytes), packet->value);
 	walker->tracing = true;
 	*lane->top = enter(lane, packet->value);
 	return set_view(lane);
