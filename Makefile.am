@@ -17,7 +17,7 @@ include_HEADERS =
 man_MANS =
 BUILT_SOURCES =
 CLEANFILES = $(man_MANS)
-EXTRA_DIST = LICENSE README.md .clang-format .clang-tidy scripts examples/orders.c tests/cli/common.bash $(man_MANS:=.scd)
+EXTRA_DIST = LICENSE README.md .clang-format .clang-tidy scripts tests/rig examples/orders.c tests/cli/common.bash $(man_MANS:=.scd)
 TESTS = $(check_PROGRAMS)
 
 # Programs and unit tests link these archives; only the functions in libptbuf/ptbuf.h are exported.

@@ -1,0 +1,53 @@
+# What the benchmarks share: the build, the workloads, the stopwatch and the table.
+# shellcheck source=../scripts/setup.bash
+source "${BASH_SOURCE[0]%/*}/../scripts/setup.bash"
+
+# shellcheck disable=SC2034 # for the scripts that source this
+PROGRAMS=(gzip python3 cc1 sqlite3)
+work=$PTD_SOURCE/build/bench
+
+start_benchmark() {
+	install_missing build bench
+	if [[ -z ${PTD_BUILD:-} ]]; then
+		build release --enable-werror
+		use_build release
+	fi
+	mkdir -p "$work"
+	export LC_ALL=C PYTHONHASHSEED=1
+	echo "$(sed -n 's/^model name\s*: //p' /proc/cpuinfo | head -n 1), $(nproc) CPUs"
+}
+
+# run_workload PROGRAM [WRAPPER...]
+run_workload() {
+	local program=$1 cc1
+	shift
+	cc1=$(gcc -print-prog-name=cc1)
+	case $program in
+	gzip) head -c 4M "$cc1" | "$@" gzip ;;
+	python3) "$@" /usr/bin/python3 "$PTD_SOURCE/bench/workloads/mixed.py" 20 ;;
+	sqlite3) "$@" sqlite3 <"$PTD_SOURCE/bench/workloads/orders.sql" ;;
+	cc1) gcc -E -D_GNU_SOURCE -I "$PTD_SOURCE" "$PTD_SOURCE/ptdecode/flow/packet.c" |
+		"$@" "$cc1" -quiet -fpreprocessed -O2 -o /dev/stdout ;;
+	esac >/dev/null
+}
+
+# seconds COMMAND...: the best wall time of up to seven runs, or as many as start within five seconds.
+seconds() {
+	local best='' started=$SECONDS run before took
+	for ((run = 0; run < 7 && SECONDS - started < 5; run++)); do
+		before=${EPOCHREALTIME/./}
+		"$@" >/dev/null 2>"$work/stderr" || { cat "$work/stderr" >&2 && return 1; }
+		took=$((${EPOCHREALTIME/./} - before))
+		[[ $best && $best -le $took ]] || best=$took
+	done
+	printf '%d.%06d\n' $((best / 1000000)) $((best % 1000000))
+}
+
+# table TITLE: formats lines of "NAME OURS THEIRS [REMARK]".
+table() {
+	awk -v title="$1" 'BEGIN { printf "\n%s\n  %-10s %10s %10s %8s\n", title, "", "ours, s", "theirs, s", "ratio" }
+		{ name = $1; ours = $2; theirs = $3; $1 = $2 = $3 = ""; sub(/^ +/, "")
+		  printf "  %-10s %10.4f %10.4f %8.1f  %s\n", name, ours, theirs, theirs / ours, $0; fflush()
+		  logs += log(theirs / ours) }
+		END { if (NR > 1) printf "  %-32s %8.1f\n", "geometric mean", exp(logs / NR) }'
+}
