@@ -8,6 +8,7 @@
 
 struct stream_progress {
 	const struct trace_thread *flowing; /* the thread that ran on into the next segment, or NULL */
+	uint64_t time; /* of its last run */
 	size_t runs_ahead;                  /* of the next segment, delivered while it was provisional */
 };
 
@@ -125,8 +126,14 @@ static void stitch(struct stream_progress *stream, struct transcript *transcript
 		transcript->end_run -= ends_flowing;
 		stream->runs_ahead = MAX(stream->runs_ahead, transcript->end_run);
 	} else {
-		*stream = (struct stream_progress){ .flowing = ends_flowing ? VEC_LAST(&transcript->runs)->run.thread
-									    : NULL };
+		stream->runs_ahead = 0;
+		stream->flowing = ends_flowing ? VEC_LAST(&transcript->runs)->run.thread : NULL;
+	}
+
+	/* Whatever the packets claim, a stream's runs come in their own order. */
+	for (size_t i = transcript->next_run; i < transcript->end_run; i++) {
+		struct flow_run *run = &transcript->runs.items[i].run;
+		stream->time = run->time = MAX(run->time, stream->time);
 	}
 }
 

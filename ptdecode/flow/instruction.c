@@ -96,6 +96,9 @@ static inline uint8_t two_byte_branch(uint8_t opcode, uint8_t modrm)
 		return (modrm >= 0xc1 && modrm <= 0xc3) || modrm == 0xca || modrm == 0xec ? NOT_FOR_FAST_ENGINE
 											  : FLOW_NO_BRANCH;
 	case 0x22: /* a write to a control register */
+	case 0xa6 ... 0xa7: /* libipt gives VIA's opcodes, UD1 and UD0 no operands */
+	case 0xb9:
+	case 0xff:
 		return NOT_FOR_FAST_ENGINE;
 	default:
 		return FLOW_NO_BRANCH;
@@ -140,7 +143,8 @@ static inline bool decode_from_tables(const uint8_t *bytes, struct instruction *
 		['T'] = { true, true, true, { 4, 2, 4 } },
 	};
 	const typeof(forms[0]) *layout = &forms[(int)form];
-	if (!layout->known)
+	bool is_odd_move = (opcode | 1) == 0xc7 && *next & 0x38; /* XBEGIN, XABORT or invalid */
+	if (!layout->known || is_odd_move)
 		return false;
 
 	bool has_immediate = !layout->only_for_test | ((*next & 0x30) == 0);

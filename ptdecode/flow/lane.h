@@ -16,7 +16,8 @@ enum {
 	BURST = 128, /* steps that a lane may take between two checks of its stack and log */
 
 	RETURN_STACK_DEPTH = 64, /* the CPU's; older return addresses are forgotten */
-	STACK_FLOOR = RETURN_STACK_DEPTH + MAX_PEAK + 4,
+	/* Room to pop a full stack, and below that to wipe the slots that would be too old. */
+	STACK_FLOOR = 2 * RETURN_STACK_DEPTH + 2 * MAX_PEAK,
 	STACK_CEILING = STACK_FLOOR + 256,
 	STACK_SIZE = STACK_CEILING + BURST * MAX_PUSHES + 8,
 };

@@ -119,6 +119,7 @@ static void write_program(struct machine *machine)
 		ip += slot->pattern->size;
 
 		unsigned ahead = PROGRAM_LENGTH - 1 - i;
+		unsigned reach = pick(machine, 8) ? 20 : 500;
 		bool is_deep = machine->features & WITH_DEEP_CALLS && i < 90;
 		if (slot->pattern->kind == CONDITIONAL)
 			slot->target = is_deep ? 3 * pick(machine, 30) + 1 : pick(machine, PROGRAM_LENGTH);
@@ -126,7 +127,7 @@ static void write_program(struct machine *machine)
 			slot->target = i + 2;
 		else if (slot->pattern->kind == JUMP || slot->pattern->kind == CALL)
 			slot->target =
-				ahead < 2 ? i + 1 : i + 2 + pick(machine, MIN(ahead - 1, pick(machine, 8) ? 20 : 500));
+				ahead < 2 ? i + 1 : i + 2 + pick(machine, MIN(ahead - 1, reach));
 	}
 
 	struct encoder codes[2] = { 0 };
