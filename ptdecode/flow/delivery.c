@@ -8,7 +8,7 @@
 
 struct stream_progress {
 	const struct trace_thread *flowing; /* the thread that ran on into the next segment, or NULL */
-	uint64_t time; /* of its last run */
+	uint64_t time;                      /* of its last run */
 	size_t runs_ahead;                  /* of the next segment, delivered while it was provisional */
 };
 

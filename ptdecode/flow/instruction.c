@@ -95,7 +95,7 @@ static inline uint8_t two_byte_branch(uint8_t opcode, uint8_t modrm)
 	case 0x01: /* vmcall, vmlaunch, vmresume, eretu and erets, uiret */
 		return (modrm >= 0xc1 && modrm <= 0xc3) || modrm == 0xca || modrm == 0xec ? NOT_FOR_FAST_ENGINE
 											  : FLOW_NO_BRANCH;
-	case 0x22: /* a write to a control register */
+	case 0x22:          /* a write to a control register */
 	case 0xa6 ... 0xa7: /* libipt gives VIA's opcodes, UD1 and UD0 no operands */
 	case 0xb9:
 	case 0xff:

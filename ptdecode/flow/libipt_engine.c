@@ -235,9 +235,12 @@ static int run_decoder(struct decoding *decoding)
 		}
 
 		/* With an error, libipt may still have decoded the instruction, or only know its address. */
+		bool past_last_packet = status & pts_eos;
 		struct pt_insn insn = { .iclass = ptic_error };
 		status = pt_insn_next(decoding->decoder, &insn, sizeof(insn));
-		if (insn.iclass != ptic_error && status != -pte_nomap && status != -pte_bad_insn) {
+		if (past_last_packet)
+			status = -pte_eos; /* nothing says that it ran */
+		if (!past_last_packet && insn.iclass != ptic_error && status != -pte_nomap && status != -pte_bad_insn) {
 			int r = add_instruction(decoding, &insn);
 			if (r < 0)
 				return r;
@@ -311,46 +314,63 @@ static struct flow_gap describe_error(struct decoding *decoding, int status)
 	return gap;
 }
 
-/*
- * Looks for a packet that names an address in known code, and moves past it. The gap is told first, as the thread that
- * met it, and sized after. A packet that turns tracing on may start another thread's turn, and with it another gap.
- */
-static bool skip_to_known_code(struct decoding *decoding, struct flow_gap gap, uint64_t *ret_ip)
+enum landmark {
+	SEGMENT_END,
+	KNOWN_CODE,
+	ANOTHER_THREAD, /* in code that is missing too */
+	OVERFLOW,
+};
+
+/* Moves past the next packet that ends a gap. `fup_is_free` says that the next FUP starts no interrupt. */
+static enum landmark find_landmark(struct decoding *decoding, bool fup_is_free, uint64_t *ret_ip)
 {
 	struct narrator *narrator = decoding->narrator;
-	struct transcript *out = narrator->out;
-	uint64_t gap_ip = decoding->ip;
+	const struct trace_thread *thread = narrator->thread;
+	struct packet packet;
+	while (follower_seek(&decoding->follower, UINT32_MAX, &packet)) {
+		if (packet.type == PACKET_OVF)
+			return OVERFLOW;
+		fup_is_free |= packet.binds_fup || (packet.type == PACKET_MODE_TSX && !packet.extra);
+		bool names_flow = packet.type == PACKET_TIP || packet.type == PACKET_TIP_PGE ||
+				  (packet.type == PACKET_FUP && fup_is_free);
+		if (!names_flow || packet.extra == IP_SUPPRESSED)
+			continue;
 
+		fup_is_free = false;
+		if (packet.type == PACKET_TIP_PGE || narrator->plan->setup->traces_kernel)
+			narrator_locate(narrator);
+		*ret_ip = packet.value;
+		if (code_reader_has(&decoding->code, packet.value))
+			return KNOWN_CODE;
+		if (thread != narrator->thread)
+			return ANOTHER_THREAD;
+	}
+	return SEGMENT_END;
+}
+
+/* Tells the gap, and any that follow it. True when the follower has stopped where the flow is at decoding->ip. */
+static bool skip_to_known_code(struct decoding *decoding, struct flow_gap gap)
+{
+	struct transcript *out = decoding->narrator->out;
 	for (;;) {
+		/* It is told now, as the thread that met it, and sized after. */
 		size_t gaps_before = out->gaps.count;
-		narrator_gap(narrator, gap_ip, &gap);
+		narrator_gap(decoding->narrator, gap.cause == FLOW_GAP_OVERFLOW ? 0 : decoding->ip, &gap);
 
-		const struct trace_thread *thread = narrator->thread;
-		struct packet packet;
-		bool found = false, switched = false;
-		while (!found && !switched &&
-		       follower_seek(&decoding->follower,
-				     gap.cause == FLOW_GAP_BAD_TRACE ? 0 : 1U << PACKET_TIP | 1U << PACKET_TIP_PGE,
-				     &packet)) {
-			if (packet.extra == IP_SUPPRESSED)
-				continue;
-			if (packet.type == PACKET_TIP_PGE || narrator->plan->setup->traces_kernel)
-				narrator_locate(narrator);
-			found = code_reader_has(&decoding->code, packet.value);
-			switched = thread != narrator->thread;
-		}
-
+		/* After packets that do not fit, no address can be trusted until the next PSB. */
+		enum landmark landmark =
+			gap.cause == FLOW_GAP_BAD_TRACE
+				? SEGMENT_END
+				: find_landmark(decoding, gap.cause == FLOW_GAP_OVERFLOW, &decoding->ip);
 		uint64_t offset = decoding->segment->offset +
-				  (found || switched ? follower_offset(decoding) : decoding->segment->size);
+				  (landmark == SEGMENT_END ? decoding->segment->size : follower_offset(decoding));
 		if (out->gaps.count > gaps_before)
 			VEC_LAST(&out->gaps)->bytes = offset - gap.offset;
-		if (found)
-			*ret_ip = packet.value;
-		if (found || !switched)
-			return found;
 
-		gap_ip = decoding->ip = packet.value;
-		gap = describe_error(decoding, -pte_nomap);
+		if (landmark == SEGMENT_END || landmark == KNOWN_CODE)
+			return landmark == KNOWN_CODE;
+		gap = landmark == OVERFLOW ? (struct flow_gap){ .cause = FLOW_GAP_OVERFLOW, .offset = offset }
+					   : describe_error(decoding, -pte_nomap);
 	}
 }
 
@@ -372,7 +392,7 @@ static bool reached_end(const struct decoding *decoding, int status)
 	if (status == -pte_eos)
 		return true;
 
-	/* With tracing off the made-up interrupt is out of place, and an open end may leave the flow in a loop. */
+	/* With tracing off, the made-up interrupt is out of place. */
 	struct follower rest = decoding->follower;
 	struct clock clock = *rest.clock;
 	struct packet packet;
@@ -382,7 +402,7 @@ static bool reached_end(const struct decoding *decoding, int status)
 	if (rest.bits_left || follower_seek(&rest, steering, &packet) ||
 	    packet_read(&rest.reader, &packet) == PACKET_INVALID)
 		return false;
-	return !decoding->flowing || (status == ENDLESS_LOOP && !decoding->segment->has_end_ip);
+	return !decoding->flowing;
 }
 
 static void decode_copy(struct decoding *decoding)
@@ -412,16 +432,15 @@ static void decode_copy(struct decoding *decoding)
 		if (narrator->out->out_of_memory || reached_end(decoding, status))
 			return;
 
-		uint64_t ip;
 		gap = describe_error(decoding, status);
 		decoding->flowing = false;
-		if (!skip_to_known_code(decoding, gap, &ip))
+		if (!skip_to_known_code(decoding, gap))
 			return;
 		decoding->resumed_after = &gap;
 		decoding->follower.bits_left = 0;
 		decoding->code.address_bits = decoding->follower.address_bits;
-		on_enabled(decoding, ip);
-		begin = prepend_header(decoding, ip);
+		on_enabled(decoding, decoding->ip);
+		begin = prepend_header(decoding, decoding->ip);
 	}
 }
 

@@ -28,7 +28,7 @@ struct segment {
 	size_t end_joint;
 	size_t first_joint_offset;
 
-	bool has_end_ip; /* the next PSB says where the flow is; without that, it ends where the packets do */
+	bool has_end_ip; /* the next PSB says where the flow is; without that, it ends with the last packet */
 	uint64_t end_ip;
 
 	bool oldest;      /* a snapshot starts with it */

@@ -46,10 +46,15 @@ static bool keeps(struct simplifier *state, const struct packet *packet)
 	case PACKET_CFE:
 		state->drop_fup = packet->binds_fup && (!state->tracing || is_at_instruction(packet->extra));
 		return false;
+	case PACKET_EXSTOP:
 	case PACKET_TRIG:
 	case PACKET_BEP:
 		state->drop_fup |= packet->binds_fup;
 		return false;
+	case PACKET_MWAIT:
+	case PACKET_PWRE:
+	case PACKET_PWRX:
+	case PACKET_MNT:
 	case PACKET_EVD:
 	case PACKET_BBP:
 	case PACKET_BIP:

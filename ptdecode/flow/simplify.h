@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The one place that deals with packets which libipt 2.0.5 does not know: event trace, triggers and PEBS blocks. None
- * of them steers the flow, so both engines get the segment without them.
+ * The one place that deals with packets which libipt 2.0.5 does not know, or binds wrongly: event trace, triggers,
+ * power events and PEBS blocks. None of them steers the flow, so both engines get the segment without them.
  */
 #pragma once
 

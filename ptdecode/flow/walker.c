@@ -341,14 +341,12 @@ static void finish(struct lane *lane)
 {
 	struct walker *walker = lane->walker;
 	const struct segment *segment = &walker->narrator.out->segment;
-	if (walker->tracing && segment->has_end_ip) {
-		if (!run_to_address(lane, segment->end_ip))
-			return;
-	} else if (walker->tracing) {
-		if (!run_to_branch(lane, NOWHERE))
-			return;
-		tell_block(lane, STOPPED, 0);
+	if (walker->tracing && *lane->top == NO_NODE) {
+		give_up(lane);
+		return;
 	}
+	if (walker->tracing && segment->has_end_ip && !run_to_address(lane, segment->end_ip))
+		return;
 	lane_settle(lane);
 	lane_count_steps(lane);
 	narrator_end(&walker->narrator, walker->tracing);
