@@ -374,35 +374,29 @@ static bool skip_to_known_code(struct decoding *decoding, struct flow_gap gap)
 	}
 }
 
+/* Whether the packets from the reader on leave tracing on. */
+static bool ends_tracing(struct packet_reader reader, bool tracing)
+{
+	struct packet packet;
+	while (packet_read(&reader, &packet) == PACKET_OK) {
+		if (packet.type == PACKET_TIP_PGD || packet.type == PACKET_OVF)
+			tracing = false;
+		else if (packet.type == PACKET_TIP_PGE || packet.type == PACKET_TIP || packet.type == PACKET_FUP)
+			tracing = true;
+	}
+	return tracing && reader.next == reader.end;
+}
+
 /* Copies the segment, and ends the copy with an interrupt at the next PSB's address, so that libipt stops there. */
 static void copy_segment(struct decoding *decoding)
 {
 	const struct segment *segment = decoding->segment;
 	uint8_t *end = mempcpy(decoding->copy, segment->bytes, segment->size);
-	if (segment->has_end_ip) {
+	if (segment->has_end_ip && ends_tracing(decoding->follower.reader, decoding->flowing)) {
 		end += packet_write_address(end, OPCODE_FUP, segment->end_ip);
 		*end++ = OPCODE_TIP_PGD;
 	}
 	decoding->copy_end = end;
-}
-
-/* Whether libipt's reason to stop only means that the segment is over. */
-static bool reached_end(const struct decoding *decoding, int status)
-{
-	if (status == -pte_eos)
-		return true;
-
-	/* With tracing off, the made-up interrupt is out of place. */
-	struct follower rest = decoding->follower;
-	struct clock clock = *rest.clock;
-	struct packet packet;
-	rest.clock = &clock;
-	uint32_t steering = 1U << PACKET_TNT | 1U << PACKET_TIP | 1U << PACKET_TIP_PGE | 1U << PACKET_TIP_PGD |
-			    1U << PACKET_FUP | 1U << PACKET_OVF;
-	if (rest.bits_left || follower_seek(&rest, steering, &packet) ||
-	    packet_read(&rest.reader, &packet) == PACKET_INVALID)
-		return false;
-	return !decoding->flowing;
 }
 
 static void decode_copy(struct decoding *decoding)
@@ -429,7 +423,7 @@ static void decode_copy(struct decoding *decoding)
 	for (;;) {
 		int status = decode_from(decoding, begin);
 		narrator->out->out_of_memory |= status == -pte_nomem;
-		if (narrator->out->out_of_memory || reached_end(decoding, status))
+		if (narrator->out->out_of_memory || status == -pte_eos)
 			return;
 
 		gap = describe_error(decoding, status);

@@ -95,6 +95,39 @@ static void no_instruction_is_told_twice_at_a_psb(void **state)
 	ASSERT_FLOW(*state, 0, 1, 2);
 }
 
+static void nothing_is_claimed_past_the_last_packet(void **state)
+{
+	put_address(begin(*state), TIP, BASE + 2);
+	decode(*state, CODE(JMP_RAX, NOP, NOP, RET));
+	ASSERT_FLOW(*state, 0);
+}
+
+static void an_overflow_may_end_at_a_psb(void **state)
+{
+	struct encoder *out = begin(*state);
+	PUT(out, 0x02, 0xf3);
+	put_psb(out, 64, BASE + 1);
+	end_at(out, 2);
+	decode(*state, CODE(NOP, NOP, NOP, RET));
+	ASSERT_FLOW(*state, 1);
+	only_gap(*state, FLOW_GAP_OVERFLOW);
+}
+
+static void an_overflow_in_missing_code_is_a_gap_of_its_own(void **state)
+{
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	put_address(out, TIP, UNMAPPED);
+	put_tnt(out, 5, 3);
+	PUT(out, 0x02, 0xf3);
+	out->last_ip = ~0ULL;
+	put_address(out, FUP, BASE + 2);
+	end_at(out, 3);
+	decode(fixture, CODE(CALL_RAX, NOP, RET));
+	ASSERT_FLOW(fixture, 0, 2);
+	assert_int_equal(fixture->seen.summary.gaps, 2);
+}
+
 static void a_payload_that_ends_like_a_psb_does_not_move_it(void **state)
 {
 	struct fixture *fixture = *state;
@@ -281,6 +314,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		CASE(an_interrupt_cuts_a_block),
 		CASE(no_instruction_is_told_twice_at_a_psb),
+		CASE(nothing_is_claimed_past_the_last_packet),
+		CASE(an_overflow_may_end_at_a_psb),
+		CASE(an_overflow_in_missing_code_is_a_gap_of_its_own),
 		CASE(a_payload_that_ends_like_a_psb_does_not_move_it),
 		CASE(decoding_resumes_at_the_next_known_address),
 		CASE(a_trace_that_does_not_fit_is_skipped_to_the_next_psb),

@@ -126,8 +126,7 @@ static void write_program(struct machine *machine)
 		else if (is_deep && slot->pattern->kind == CALL)
 			slot->target = i + 2;
 		else if (slot->pattern->kind == JUMP || slot->pattern->kind == CALL)
-			slot->target =
-				ahead < 2 ? i + 1 : i + 2 + pick(machine, MIN(ahead - 1, reach));
+			slot->target = ahead < 2 ? i + 1 : i + 2 + pick(machine, MIN(ahead - 1, reach));
 	}
 
 	struct encoder codes[2] = { 0 };
