@@ -37,6 +37,8 @@ WITH_CRC_INSTRUCTIONS uint32_t crc32c(uint32_t crc, const void *bytes, size_t si
 	for (; size >= 3 * LANE_BYTES; size -= 3 * LANE_BYTES, next += 3 * LANE_BYTES) {
 		uint64_t second = 0, third = 0;
 		for (size_t i = 0; i < LANE_BYTES; i += sizeof(uint64_t)) {
+			/* The CPU's own prefetcher cannot follow three lanes. */
+			__builtin_prefetch(next + 6 * LANE_BYTES + 3 * i);
 			state = add_word(state, next + i);
 			second = add_word(second, next + LANE_BYTES + i);
 			third = add_word(third, next + 2 * LANE_BYTES + i);
