@@ -164,7 +164,7 @@ static int copy_lane(struct lane *lane, pid_t pid, struct copies *copies, struct
 static void rescue_fault(struct copy *copy, const struct source_snapshot *which)
 {
 	struct hw *hw = copy->lane->hw;
-	struct process_fault fault = { .pid = which->pid, .tid = which->tid, .ip = which->ip };
+	struct process_fault fault = { .pid = which->pid, .time = which->time, .tid = which->tid, .ip = which->ip };
 	size_t size = fault_keeper_rescue(hw->keeper, copy->lane->cpu, &fault, copy->trace, copy->extent.size,
 					  hw->sizes.trace);
 	if (!size)

@@ -1,0 +1,280 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptd/config.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <ini.h>
+#include <limits.h>
+#include <stddef.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "ptd/session/settings.h"
+
+#define SPACE " \t\r\n"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+enum {
+	MAX_LINE_BYTES = 8192
+};
+
+enum value_kind {
+	VALUE_PATH,
+	VALUE_NAME,
+	VALUE_COMMAND, /* may be empty */
+	VALUE_COUNT,
+	VALUE_SIZE,
+	VALUE_DURATION,
+};
+
+static const struct daemon_key {
+	const char *name;
+	enum value_kind kind;
+	size_t offset;
+	const char *fallback;
+} daemon_keys[] = {
+	{ "socket", VALUE_PATH, offsetof(struct config, socket), DEFAULT_SOCKET },
+	{ "spool", VALUE_PATH, offsetof(struct config, spool), DEFAULT_SPOOL },
+	{ "group", VALUE_NAME, offsetof(struct config, group), "ptd" },
+	{ "helper-user", VALUE_NAME, offsetof(struct config, helper_user), "nobody" },
+	{ "on-save", VALUE_COMMAND, offsetof(struct config, on_save), "" },
+	{ "on-save-timeout", VALUE_DURATION, offsetof(struct config, on_save_timeout), "5min" },
+	{ "spool-max-size", VALUE_SIZE, offsetof(struct config, spool_max_size), "1G" },
+	{ "spool-max-files", VALUE_COUNT, offsetof(struct config, spool_max_files), "200" },
+	{ "spool-max-age", VALUE_DURATION, offsetof(struct config, spool_max_age), "30d" },
+	{ "rate-burst", VALUE_COUNT, offsetof(struct config, rate_burst), "5" },
+	{ "rate-interval", VALUE_DURATION, offsetof(struct config, rate_interval), "1min" },
+	{ "report-timeout", VALUE_DURATION, offsetof(struct config, report_timeout), "60s" },
+	{ "report-memory", VALUE_SIZE, offsetof(struct config, report_memory), "1G" },
+	{ "user-memory", VALUE_SIZE, offsetof(struct config, user_memory), "256M" },
+	{ "user-connections", VALUE_COUNT, offsetof(struct config, user_connections), "32" },
+	{ "user-sessions", VALUE_COUNT, offsetof(struct config, user_sessions), "8" },
+};
+
+struct parser {
+	struct config *config;
+	FILE *file;
+	unsigned line;
+	bool in_daemon;
+	struct session_config *session; /* the section that we are in, if it is one */
+	int failure;
+	struct ptbuf_error reason;
+};
+
+static int set_text(char **member, const char *name, enum value_kind kind, const char *value, struct ptbuf_error *error)
+{
+	if (!*value && kind != VALUE_COMMAND)
+		return FAIL(error, -EINVAL, "'%s' needs a value", name);
+	if (kind == VALUE_NAME && strpbrk(value, SPACE))
+		return FAIL(error, -EINVAL, "'%s' is not one name; a comment needs a line of its own", value);
+	if (kind == VALUE_PATH && (strstr(value, " #") || strstr(value, " ;")))
+		return FAIL(error, -EINVAL, "'%s' seems to end in a comment, which needs a line of its own", value);
+	char *copy = *value ? strdup(value) : NULL;
+	if (*value && !copy)
+		return FAIL_NO_MEMORY(error);
+	free(TAKE_AND_SET(*member, copy));
+	return 0;
+}
+
+static int set_daemon_value(struct config *config, const struct daemon_key *key, const char *value,
+			    struct ptbuf_error *error)
+{
+	void *member = (char *)config + key->offset;
+	switch (key->kind) {
+	case VALUE_COUNT:
+		return parse_number(value, UINT32_MAX, member, error);
+	case VALUE_SIZE:
+		return parse_size(value, member, error);
+	case VALUE_DURATION:
+		return parse_duration(value, member, error);
+	default:
+		return set_text(member, key->name, key->kind, value, error);
+	}
+}
+
+int config_defaults(struct config *ret, struct ptbuf_error *error)
+{
+	AUTO(config_clear) struct config config = { 0 };
+	for (size_t i = 0; i < ARRAY_LENGTH(daemon_keys); i++) {
+		int r = set_daemon_value(&config, &daemon_keys[i], daemon_keys[i].fallback, error);
+		if (r < 0)
+			return r;
+	}
+	*ret = TAKE_AND_SET(config, (struct config){ 0 });
+	return 0;
+}
+
+void config_clear(struct config *config)
+{
+	free(config->socket);
+	free(config->spool);
+	free(config->group);
+	free(config->helper_user);
+	free(config->on_save);
+	VEC_FOREACH(session, &config->sessions) {
+		free(session->name);
+		free(session->user);
+		json_object_put(session->settings);
+	}
+	VEC_FREE(&config->sessions);
+	*config = (struct config){ 0 };
+}
+
+static int put_daemon_key(struct config *config, const char *name, const char *value, struct ptbuf_error *error)
+{
+	for (size_t i = 0; i < ARRAY_LENGTH(daemon_keys); i++)
+		if (strcmp(daemon_keys[i].name, name) == 0)
+			return set_daemon_value(config, &daemon_keys[i], value, error);
+	return FAIL(error, -EINVAL, "[daemon] has no key '%s': see ptd(8)", name);
+}
+
+/* An empty value takes back what earlier lines or files gave, so that a drop-in can replace a list or a target. */
+static int put_session_key(struct session_config *session, const char *name, const char *value,
+			   struct ptbuf_error *error)
+{
+	if (strcmp(name, "user") == 0)
+		return set_text(&session->user, name, VALUE_NAME, value, error);
+	int r = settings_put(session->settings, name, value, error);
+	if (!*value && r != -ENOENT) {
+		json_object_object_del(session->settings, name);
+		return 0;
+	}
+	AUTO(settings_clear) struct settings trial = { 0 };
+	return r < 0 ? r : settings_read(&trial, session->settings, error);
+}
+
+/* A value wholly in one pair of quotes means what is between them. */
+static char *unquote(const char *value)
+{
+	size_t length = strlen(value);
+	bool is_quoted = length >= 2 && strchr("\"'", value[0]) && strchr(value + 1, value[0]) == value + length - 1;
+	return is_quoted ? strndup(value + 1, length - 2) : strdup(value);
+}
+
+static int put_key(struct parser *parser, const char *raw_name, const char *raw_value, struct ptbuf_error *error)
+{
+	AUTO(freep) char *name = strdup(raw_name);
+	AUTO(freep) char *value = unquote(raw_value);
+	if (!name || !value)
+		return FAIL_NO_MEMORY(error);
+	for (char *next = name; *next; next++)
+		*next = *next == '_' ? '-' : tolower((unsigned char)*next);
+	if (parser->in_daemon)
+		return put_daemon_key(parser->config, name, value, error);
+	if (parser->session)
+		return put_session_key(parser->session, name, value, error);
+	return FAIL(error, -EINVAL, "'%s' must come after [daemon] or [session NAME]", raw_name);
+}
+
+static int on_key(void *context, UNUSED const char *section, const char *name, const char *value)
+{
+	struct parser *parser = context;
+	parser->failure = put_key(parser, name, value, &parser->reason);
+	return parser->failure >= 0;
+}
+
+static int enter_session(struct parser *parser, const char *name, struct ptbuf_error *error)
+{
+	VEC_FOREACH(session, &parser->config->sessions)
+		if (strcmp(session->name, name) == 0)
+			parser->session = session;
+	int r = check_session_name(name, error);
+	if (r < 0 || parser->session)
+		return r;
+	if (!VEC_PUSH(&parser->config->sessions, (struct session_config){ 0 }))
+		return FAIL_NO_MEMORY(error);
+	parser->session = VEC_LAST(&parser->config->sessions);
+	parser->session->name = strdup(name);
+	parser->session->settings = json_object_new_object();
+	return parser->session->name && parser->session->settings ? 0 : FAIL_NO_MEMORY(error);
+}
+
+static int enter_section(struct parser *parser, const char *text, struct ptbuf_error *error)
+{
+	AUTO(freep) char *title = strndup(text, strcspn(text, "]\r\n"));
+	if (!title)
+		return FAIL_NO_MEMORY(error);
+	char *rest;
+	const char *kind = strtok_r(title, SPACE, &rest), *name = strtok_r(NULL, SPACE "\"", &rest);
+	bool has_more = name && strtok_r(NULL, SPACE "\"", &rest);
+	parser->session = NULL;
+	parser->in_daemon = kind && !name && strcasecmp(kind, "daemon") == 0;
+	if (kind && name && !has_more && strcasecmp(kind, "session") == 0)
+		return enter_session(parser, name, error);
+	return parser->in_daemon ? 0 : FAIL(error, -EINVAL, "a section is [daemon] or [session NAME]");
+}
+
+/* Sections are taken here, since inih cuts their names short and says nothing of one without keys. */
+static char *read_line(char *line, int size, void *context)
+{
+	struct parser *parser = context;
+	if (!fgets(line, size, parser->file))
+		return NULL;
+	parser->line++;
+	if (!strchr(line, '\n') && !feof(parser->file))
+		parser->failure =
+			FAIL(&parser->reason, -EINVAL, "the line is not UTF-8 text of under %d bytes", MAX_LINE_BYTES);
+	const char *text =
+		line + (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) ? 0 : strlen(BYTE_ORDER_MARK));
+	text += strspn(text, SPACE);
+	if (!parser->failure && *text == '[')
+		parser->failure = enter_section(parser, text + 1, &parser->reason);
+	return parser->failure ? NULL : line;
+}
+
+static int load_file(struct config *config, const char *path, bool may_be_missing, struct ptbuf_error *error)
+{
+	AUTO(fclosep) FILE *file = fopen(path, "re");
+	if (!file)
+		return may_be_missing && errno == ENOENT ? 0 : FAIL_ERRNO(error, "cannot read %s", path);
+
+	ini_max_line = MAX_LINE_BYTES;
+	ini_allow_multiline = false;
+	ini_allow_inline_comments = false; /* commands hold ';' and filters hold '#' */
+	ini_stop_on_first_error = true;
+	struct parser parser = { .config = config, .file = file };
+	int r = ini_parse_stream(read_line, &parser, on_key, &parser);
+	if (ferror(file))
+		return FAIL_ERRNO(error, "cannot read %s", path);
+	if (parser.failure < 0)
+		return FAIL(error, -EINVAL, "%s:%u: %s", path, parser.line, parser.reason.message);
+	return r ? FAIL(error, -EINVAL, "%s:%u: expected KEY = VALUE, a [section] or a # comment", path, parser.line)
+		 : 0;
+}
+
+static int is_drop_in(const struct dirent *entry)
+{
+	const char *suffix = strrchr(entry->d_name, '.');
+	return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".conf") == 0;
+}
+
+static int load_drop_ins(struct config *config, const char *main_path, struct ptbuf_error *error)
+{
+	char path[PATH_MAX];
+	snprintf(path, sizeof(path), "%s.d", main_path);
+	AUTO(freep) struct dirent **entries = NULL;
+	int count = scandir(path, &entries, is_drop_in, alphasort), r = 0;
+	if (count < 0)
+		return errno == ENOENT ? 0 : FAIL_ERRNO(error, "cannot read %s", path);
+	for (int i = 0; i < count; i++) {
+		snprintf(path, sizeof(path), "%s.d/%s", main_path, entries[i]->d_name);
+		if (r >= 0)
+			r = load_file(config, path, false, error);
+		free(entries[i]);
+	}
+	return r;
+}
+
+int config_load(const char *path, struct config *ret, struct ptbuf_error *error)
+{
+	AUTO(config_clear) struct config config = { 0 };
+	int r = config_defaults(&config, error);
+	if (r >= 0)
+		r = load_file(&config, path ? path : DEFAULT_CONFIG, !path, error);
+	if (r >= 0)
+		r = load_drop_ins(&config, path ? path : DEFAULT_CONFIG, error);
+	if (r >= 0)
+		*ret = TAKE_AND_SET(config, (struct config){ 0 });
+	return r;
+}
