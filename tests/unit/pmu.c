@@ -1,32 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* Event terms, defaults and budgets, on sysfs trees like those of real CPUs. */
-#include <ftw.h>
-#include <limits.h>
-#include <string.h>
-#include <sys/stat.h>
-
 #include "base/error.h"
 #include "libptbuf/event.h"
 #include "libptbuf/options.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/scratch.h"
 
 #define PMU "sys/bus/event_source/devices/intel_pt/"
-
-static char root[PATH_MAX / 2];
-
-static void put(const char *name, const char *text)
-{
-	char path[PATH_MAX];
-	snprintf(path, sizeof(path), "%s/%s", root, name);
-	for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		mkdir(path, 0700);
-		*slash = '/';
-	}
-	AUTO(fclosep) FILE *file = fopen(path, "we");
-	assert_non_null(file);
-	fprintf(file, "%s\n", text);
-}
 
 /* "name=value name=value" becomes files in a folder of the PMU. */
 static void put_all(const char *folder, const char *pairs)
@@ -35,45 +14,34 @@ static void put_all(const char *folder, const char *pairs)
 	for (char *rest = copy, *pair; (pair = strsep(&rest, " "));) {
 		char name[128];
 		snprintf(name, sizeof(name), PMU "%s/%s", folder, strsep(&pair, "="));
-		put(name, pair);
+		scratch_put(name, pair);
 	}
 }
 
 static int make_skylake(UNUSED void **state)
 {
-	snprintf(root, sizeof(root), "%s/ptd-pmu-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
-	assert_non_null(mkdtemp(root));
-	put(PMU "type", "8");
-	put(PMU "max_nonturbo_ratio", "40");
-	put(PMU "tsc_art_ratio", "334:2");
+	assert_int_equal(scratch_make(NULL), 0);
+	scratch_put(PMU "type", "8");
+	scratch_put(PMU "max_nonturbo_ratio", "40");
+	scratch_put(PMU "tsc_art_ratio", "334:2");
 	put_all("format", "pt=config:0 cyc=config:1 pwr_evt=config:4 fup_on_ptw=config:5 mtc=config:9 tsc=config:10 "
 			  "noretcomp=config:11 ptw=config:12 branch=config:13 mtc_period=config:14-17 "
 			  "cyc_thresh=config:19-22 psb_period=config:24-27 event=config:31 notnt=config:55");
 	put_all("caps",
 		"psb_cyc=1 mtc=1 mtc_periods=249 cycle_thresholds=3fff psb_periods=3f num_address_ranges=2 ptwrite=0");
-	put("proc/cpuinfo",
-	    "vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 94\nmodel name\t: i7\nstepping\t: 3");
-	put("sys/devices/system/cpu/online", "0-2,5");
-	put("proc/sys/kernel/perf_event_paranoid", "2");
-	put("proc/sys/kernel/perf_event_mlock_kb", "516");
-	put("proc/self/limits", "Max locked memory         65536                65536                bytes");
+	scratch_put("proc/cpuinfo",
+		    "vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 94\nmodel name\t: i7\nstepping\t: 3");
+	scratch_put("sys/devices/system/cpu/online", "0-2,5");
+	scratch_put("proc/sys/kernel/perf_event_paranoid", "2");
+	scratch_put("proc/sys/kernel/perf_event_mlock_kb", "516");
+	scratch_put("proc/self/limits", "Max locked memory         65536                65536                bytes");
 	return 0;
-}
-
-static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type, UNUSED struct FTW *walk)
-{
-	return remove(path);
-}
-
-static int remove_tree(UNUSED void **state)
-{
-	return nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
 static struct ptbuf_pmu *open_pmu(void)
 {
 	struct ptbuf_pmu *pmu = NULL;
-	assert_int_equal(ptbuf_pmu_open(root, &pmu, NULL), 0);
+	assert_int_equal(ptbuf_pmu_open(scratch, &pmu, NULL), 0);
 	return pmu;
 }
 
@@ -173,7 +141,7 @@ static void every_rule_is_explained(UNUSED void **state)
 
 static void broadwell_has_little(UNUSED void **state)
 {
-	put("proc/cpuinfo", "cpu family\t: 6\nmodel\t\t: 61");
+	scratch_put("proc/cpuinfo", "cpu family\t: 6\nmodel\t\t: 61");
 	put_all("caps", "psb_cyc=0 mtc=0 mtc_periods=0 psb_periods=0 cycle_thresholds=0");
 	assert_int_equal(bits_of(""), 0x2401);
 	expect_refusal("intel_pt/cyc/", "caps/psb_cyc");
@@ -191,10 +159,10 @@ static uint64_t budget(void)
 static void budget_follows_the_kernel(UNUSED void **state)
 {
 	assert_int_equal(budget(), 4 * 516 * KIB + 64 * KIB);
-	put("proc/sys/kernel/perf_event_paranoid", "-1");
+	scratch_put("proc/sys/kernel/perf_event_paranoid", "-1");
 	assert_int_equal(budget(), UINT64_MAX);
-	put("proc/sys/kernel/perf_event_paranoid", "2");
-	put("proc/self/status", "CapEff:\t0000000000004000");
+	scratch_put("proc/sys/kernel/perf_event_paranoid", "2");
+	scratch_put("proc/self/status", "CapEff:\t0000000000004000");
 	assert_int_equal(budget(), UINT64_MAX);
 }
 
@@ -223,7 +191,7 @@ static void options_may_be_older_or_newer(UNUSED void **state)
 	assert_int_equal(options_copy(ours, sizeof(ours), theirs, NULL), -EINVAL);
 }
 
-#define ON_SKYLAKE(test) cmocka_unit_test_setup_teardown(test, make_skylake, remove_tree)
+#define ON_SKYLAKE(test) cmocka_unit_test_setup_teardown(test, make_skylake, scratch_remove)
 
 int main(void)
 {
