@@ -13,6 +13,7 @@
 #include "ptd/session/settings.h"
 
 #define SPACE " \t\r\n"
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
@@ -205,6 +206,19 @@ static int enter_section(struct parser *parser, const char *text, struct ptbuf_e
 	return parser->in_daemon ? 0 : FAIL(error, -EINVAL, "a section is [daemon] or [session NAME]");
 }
 
+/* Refuses what would otherwise be misread without a word. */
+static int check_line(const char *text, bool is_last, struct ptbuf_error *error)
+{
+	const char *end = text + strcspn(text, "\r\n");
+	if (end[strspn(end, SPACE)])
+		return FAIL(error, -EINVAL, "a line ends in a bare carriage return: save the file with LF or CRLF");
+	if (!strchr(end, '\n') && !is_last)
+		return FAIL(error, -EINVAL, "the line is not UTF-8 text of under %d bytes", MAX_LINE_BYTES);
+	if (*text != '#' && *text != ';' && strstr(text, NO_BREAK_SPACE))
+		return FAIL(error, -EINVAL, "the line has a no-break space (U+00A0): type an ordinary one");
+	return 0;
+}
+
 /* Sections are taken here, since inih cuts their names short and says nothing of one without keys. */
 static char *read_line(char *line, int size, void *context)
 {
@@ -212,12 +226,11 @@ static char *read_line(char *line, int size, void *context)
 	if (!fgets(line, size, parser->file))
 		return NULL;
 	parser->line++;
-	if (!strchr(line, '\n') && !feof(parser->file))
-		parser->failure =
-			FAIL(&parser->reason, -EINVAL, "the line is not UTF-8 text of under %d bytes", MAX_LINE_BYTES);
-	const char *text =
-		line + (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) ? 0 : strlen(BYTE_ORDER_MARK));
-	text += strspn(text, SPACE);
+	const char *text = line;
+	if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+		text += strlen(BYTE_ORDER_MARK);
+	text += strspn(text, " \t");
+	parser->failure = check_line(text, feof(parser->file), &parser->reason);
 	if (!parser->failure && *text == '[')
 		parser->failure = enter_section(parser, text + 1, &parser->reason);
 	return parser->failure ? NULL : line;

@@ -113,6 +113,8 @@ static void mistakes_name_their_line(UNUSED void **state)
 	expect_refusal("[daemon]\nspool =\n", "needs a value");
 	expect_refusal("[daemon]\nspool\n", "ptd.conf:2: expected KEY = VALUE");
 	expect_refusal("[daemon\n", "ptd.conf:1: expected");
+	expect_refusal("[daemon]\rgroup = a\r", "bare carriage return");
+	expect_refusal("[daemon]\nspool =\xc2\xa0/x\n", "no-break space");
 	expect_refusal("[web]\n", "[daemon] or [session NAME]");
 	expect_refusal("[session a/b]\n", "cannot name a session");
 	expect_refusal("[session a]\ncolour =\n", "no setting 'colour'");
