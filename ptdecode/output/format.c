@@ -10,9 +10,11 @@ enum {
 };
 
 const struct format formats[] = {
+	{ "report", "how it ended, and the last calls and source lines", write_report, .takes = TAKES_FLOW | TAKES_JSON | TAKES_LAST },
 	{ "stats", "totals, threads and gaps", write_stats, .takes = TAKES_FLOW | TAKES_JSON },
 	{ "profile", "exact calls and instructions for each function", write_profile,
 	  .takes = TAKES_CALLS | TAKES_JSON },
+	{ "latency", "how long the calls of each function took", write_latency, .takes = TAKES_CALLS | TAKES_JSON },
 	{ "calls", "each call, indented, with its time", write_calls, .takes = TAKES_CALLS | TAKES_JSON | TAKES_LAST,
 	  .is_listing = true },
 	{ "branches", "each taken branch", write_branches, .takes = TAKES_STACKS | TAKES_JSON | TAKES_LAST,
@@ -23,6 +25,7 @@ const struct format formats[] = {
 	{ "packets", "the PT packets", write_packets, .takes = TAKES_MANY_TRACES | TAKES_JSON | TAKES_LAST,
 	  .is_listing = true },
 	{ "folded", "each stack with its instructions, for flame graph tools", write_folded, .takes = TAKES_CALLS },
+	{ "flamegraph", "a flame graph, as SVG", write_flamegraph, .takes = TAKES_CALLS },
 	{ 0 },
 };
 

@@ -39,9 +39,12 @@ const struct format *format_find(const char *name);
 
 int write_branches(struct job *job);
 int write_calls(struct job *job);
+int write_flamegraph(struct job *job);
 int write_folded(struct job *job);
 int write_insns(struct job *job);
 int write_ips(struct job *job);
+int write_latency(struct job *job);
 int write_packets(struct job *job);
 int write_profile(struct job *job);
+int write_report(struct job *job);
 int write_stats(struct job *job);

@@ -73,8 +73,5 @@ void listing_event(struct listing *listing, const struct flow_event *event)
 int listing_name(const struct function *function, const char **ret_name)
 {
 	*ret_name = function_name(function);
-	size_t length = strnlen(*ret_name, LISTING_MAX_NAME);
-	while (length && is_utf8_continuation((*ret_name)[length]))
-		length--;
-	return (int)length;
+	return (int)text_fitting(*ret_name, LISTING_MAX_NAME);
 }

@@ -196,3 +196,11 @@ struct short_text format_time(uint64_t ns)
 	*put_time(time.text, ns, 0) = '\0';
 	return time;
 }
+
+size_t text_fitting(const char *text, size_t size)
+{
+	size_t length = strnlen(text, size);
+	while (length && (text[length] & 0xc0) == 0x80)
+		length--;
+	return length;
+}

@@ -72,7 +72,5 @@ char *put_time(char *to, uint64_t ns, unsigned seconds_width); /* seconds with n
 
 struct short_text format_time(uint64_t ns);
 
-static inline bool is_utf8_continuation(char byte)
-{
-	return (byte & 0xc0) == 0x80;
-}
+/* How much of the text fits in `size` bytes without splitting a character. */
+size_t text_fitting(const char *text, size_t size);

@@ -1,0 +1,318 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/output/story.h"
+
+#include <signal.h>
+
+#include "base/table.h"
+#include "ptdecode/output/history.h"
+
+enum {
+	MAX_RUN_MARKS = 1 << 16
+};
+
+struct thread_notes {
+	run_marks marks;
+	bool ends_in_gap;
+
+	/* A handler that returns makes the faulting instruction run, and fault, again. */
+	uint64_t interrupted_ip;
+	uint64_t first_try; /* in the thread's instructions */
+	uint64_t retried;
+};
+
+/* The first pass: every thread's stack, and where its last runs lie. */
+struct survey {
+	struct stacks *stacks;
+	VEC(struct thread_notes) threads; /* by index */
+	struct thread_notes *current;
+	const struct trace_thread *last_thread;
+	bool is_snapshot;
+};
+
+static void survey_free(struct survey *survey)
+{
+	stacks_freep(&survey->stacks);
+	VEC_FOREACH (notes, &survey->threads)
+		VEC_FREE(&notes->marks);
+	VEC_FREE(&survey->threads);
+}
+
+static int survey_run(void *context, const struct flow_run *run)
+{
+	struct survey *survey = context;
+	int r = stacks_run(survey->stacks, run);
+	survey->current = TABLE_AT(&survey->threads, run->thread->index);
+	if (r < 0 || !survey->current)
+		return -ENOMEM;
+	if (run->instructions)
+		survey->last_thread = run->thread;
+
+	run_marks *marks = &survey->current->marks;
+	if (marks->count == MAX_RUN_MARKS) {
+		marks->count /= 2;
+		memcpy(marks->items, marks->items + marks->count, marks->count * sizeof(*marks->items));
+	}
+	return VEC_PUSH(marks, (struct run_mark){ run->segment, stacks_current(survey->stacks)->instructions }) ? 0 : -ENOMEM;
+}
+
+static int survey_event(void *context, const struct flow_event *event)
+{
+	struct survey *survey = context;
+	struct thread_notes *notes = survey->current;
+	uint64_t instructions = stacks_current(survey->stacks)->instructions;
+
+	survey->is_snapshot |= event->type == FLOW_EVENT_OLDEST;
+	if (event->type == FLOW_EVENT_GAP || event->type == FLOW_EVENT_ENABLED)
+		notes->ends_in_gap = event->type == FLOW_EVENT_GAP && event->gap->cause != FLOW_GAP_TRACING_OFF;
+	if (event->type == FLOW_EVENT_ENABLED && event->ip == notes->interrupted_ip)
+		notes->retried = instructions;
+	if (event->type == FLOW_EVENT_INTERRUPTED && (event->ip != notes->interrupted_ip || instructions != notes->retried)) {
+		notes->interrupted_ip = event->ip;
+		notes->first_try = instructions;
+	}
+	return stacks_event(survey->stacks, event);
+}
+
+static int survey_hops(void *context, const struct flow_hop *hops, size_t count)
+{
+	return stacks_hops(((struct survey *)context)->stacks, hops, count);
+}
+
+/* The crash that caused a snapshot comes before any other, and a fault before a kill. */
+static int interest_of(const struct trace_end *end, const struct trace_facts *facts)
+{
+	if (!end->crashed)
+		return end->pid == facts->first_pid;
+	return 2 + (end->signal != SIGKILL) + 2 * (end->tid == facts->trigger_tid);
+}
+
+static const struct trace_end *choose_end(const struct trace_facts *facts, const struct flow_options *options)
+{
+	const struct trace_end *best = NULL;
+	VEC_FOREACH (end, &facts->ends)
+		if ((!options->tid || options->tid == end->tid) && (!options->to_time || end->time <= options->to_time) &&
+		    interest_of(end, facts) > (best ? interest_of(best, facts) : 0))
+			best = end;
+	return best;
+}
+
+static const struct trace_thread *choose_thread(const struct job *job, const struct survey *survey, const struct trace_end *end)
+{
+	const struct trace_facts *facts = trace_facts(job->trace);
+	bool crashed = end && end->crashed;
+	int32_t tid = job->request->flow.tid ?: crashed ? end->tid : facts->trigger_tid ?: facts->first_pid;
+	for (size_t i = trace_thread_count(job->trace); i-- > 0;) {
+		const struct trace_thread *thread = trace_thread(job->trace, i);
+		const struct call_stack *stack = stacks_of_thread(survey->stacks, thread);
+		if (thread->tid == tid && stack && stack->instructions)
+			return thread;
+	}
+	return crashed ? NULL : survey->last_thread;
+}
+
+static bool handles_fault(const frame_list *frames, size_t index, const struct trace_end *crash)
+{
+	const struct frame *handler = &frames->items[index];
+	if (!handler->in_handler || handler->after_system_call)
+		return false;
+	if (handler->return_address == crash->ip)
+		return true;
+
+	/* With no record of the fault, a handler that raises a fault's signal gives it away. */
+	bool is_fault = crash->signal == SIGSEGV || crash->signal == SIGBUS || crash->signal == SIGFPE || crash->signal == SIGILL;
+	while (is_fault && ++index < frames->count)
+		if (frames->items[index].role == ROLE_RAISE)
+			return true;
+	return false;
+}
+
+/* The index of the outermost frame that comes after the end of the story, or the number of frames. */
+static size_t find_aftermath(const frame_list *frames, const struct trace_end *end)
+{
+	bool crashed = end && end->crashed;
+	for (size_t i = 1; i < frames->count; i++) {
+		enum function_role role = frames->items[i].role;
+		if (frames->items[i].origin == FRAME_FOUND && !frames->items[i].in_handler)
+			continue;
+		if (crashed ? role == ROLE_ABORT || role == ROLE_RAISE || handles_fault(frames, i, end)
+			    : role == ROLE_EXIT || (role == ROLE_ABORT && !end))
+			return i;
+	}
+	return frames->count;
+}
+
+/* Returns how many frames there are at `address`: those inlined there, then `frame` itself. */
+static size_t describe_frame(const struct call_stack *stack, const struct frame *frame, uint64_t address,
+			     bool is_return_address, bool with_lines, struct story_frame ret[SOURCE_MAX_FRAMES])
+{
+	uint64_t within = address - is_return_address;
+	const struct mapping *mapping = address && frame->function ? space_find(stack->space, within) : NULL;
+	const struct function *function = mapping ? mapping_function(mapping, within) : NULL;
+	bool is_placed = function && function->whole == frame->function;
+
+	struct source_frame sources[SOURCE_MAX_FRAMES] = { 0 };
+	size_t count = is_placed && with_lines ? image_source_frames(mapping->image, within - mapping->bias, sources) : 0;
+	for (size_t i = 0; i < MAX(count, 1U); i++)
+		ret[i] = (struct story_frame){
+			.name = sources[i].function ?: frame_name(frame),
+			.function = frame->function,
+			.address = is_placed ? address : 0,
+			.source = sources[i],
+			.inlined = i + 1 < count,
+			.guessed = frame->function && (frame->guessed || (size_t)(frame - stack->frames.items) < stack->frames_in_doubt),
+			.is_handler = frame->in_handler && i + 1 >= count,
+		};
+	return MAX(count, 1U);
+}
+
+/* The runtime libraries' lines are left unread: their debug information is large, and seldom the point. */
+static size_t describe_frame_at(const struct call_stack *stack, size_t index, uint64_t last_ip, struct story_frame ret[SOURCE_MAX_FRAMES])
+{
+	const struct frame *frame = &stack->frames.items[index];
+	bool with_lines = frame->function && !function_is_runtime(frame->function);
+	if (frame != VEC_LAST(&stack->frames))
+		return describe_frame(stack, frame, frame[1].return_address, !frame[1].in_handler || frame[1].after_system_call, with_lines, ret);
+
+	size_t count = describe_frame(stack, frame, stack->ip, stack->in_system_call, with_lines, ret);
+	return ret[0].address ? count : describe_frame(stack, frame, last_ip, false, with_lines, ret);
+}
+
+/* How likely it is that the frame's author is the reader. */
+static int blame_of(const struct story_frame *frame, bool program_has_lines)
+{
+	if (!frame->function)
+		return 0;
+	if (function_is_runtime(frame->function) || frame->function->kind == FUNCTION_PLT_STUB)
+		return 1;
+	const char *path = frame->source.path;
+	return (path ? strstr(path, "/usr/include/") || strncmp(path, "/rustc/", strlen("/rustc/")) == 0 : program_has_lines) ? 2 : 3;
+}
+
+static void choose_culprit(struct story *story, const struct image *program)
+{
+	/* In a static program, only the lack of lines tells libc from the rest. */
+	bool program_has_lines = false;
+	VEC_FOREACH (frame, &story->stack)
+		program_has_lines |= frame->source.path && frame->function->image == program;
+
+	int most = 0;
+	VEC_FOREACH (frame, &story->stack) {
+		int blame = blame_of(frame, program_has_lines && frame->function && frame->function->image == program);
+		if (blame > most) {
+			most = blame;
+			story->culprit = frame;
+		}
+	}
+}
+
+static int describe_stack(struct story *story, const struct call_stack *stack, size_t end, uint64_t last_ip)
+{
+	for (size_t index = end - 1; index > 0; index--) {
+		if (end - index > STORY_STACK_ENDS && index > STORY_STACK_ENDS) {
+			story->omitted_at = story->stack.count;
+			story->omitted_frames++;
+			continue;
+		}
+		if (!VEC_RESERVE(&story->stack, SOURCE_MAX_FRAMES))
+			return -ENOMEM;
+		story->stack.count += describe_frame_at(stack, index, last_ip, story->stack.items + story->stack.count);
+	}
+	choose_culprit(story, space_program(stack->space));
+	return 0;
+}
+
+static int most_recent_first(const void *first, const void *second)
+{
+	const struct story_thread *a = first, *b = second;
+	return COMPARE(b->last_time, a->last_time) ?: COMPARE(a->thread->index, b->thread->index);
+}
+
+static struct story_thread describe_thread(const struct call_stack *stack)
+{
+	const struct frame *frames = stack->frames.items;
+	size_t top = stack->frames.count - 1, index = top;
+	while (index && (!frames[index].function || function_is_runtime(frames[index].function)))
+		index--;
+
+	struct story_frame places[SOURCE_MAX_FRAMES];
+	size_t count = describe_frame_at(stack, index ?: top, 0, places);
+	return (struct story_thread){
+		.thread = stack->thread,
+		.place = places[count - 1],
+		.waiting_in = index && index < top ? frame_name(&frames[index + 1]) : NULL,
+		.last_time = stack->time,
+	};
+}
+
+static int describe_others(struct story *story, const struct job *job, const struct survey *survey)
+{
+	for (size_t i = 0; i < trace_thread_count(job->trace); i++) {
+		const struct call_stack *stack = stacks_of_thread(survey->stacks, trace_thread(job->trace, i));
+		if (!stack || !stack->instructions)
+			continue;
+		story->thread_count++;
+		if (stack->thread != story->thread && stack->frames.count > 1 && !VEC_PUSH(&story->others, describe_thread(stack)))
+			return -ENOMEM;
+	}
+	VEC_SORT(&story->others, most_recent_first);
+	return 0;
+}
+
+static int describe_ending(struct story *story, struct job *job, const struct survey *survey, size_t steps)
+{
+	const struct call_stack *stack = stacks_of_thread(survey->stacks, story->thread);
+	const struct thread_notes *notes = &survey->threads.items[story->thread->index];
+	struct history_query query = { story->thread, &notes->marks, stack->instructions, 0, stack->space, steps };
+
+	size_t end = find_aftermath(&stack->frames, story->end);
+	if (end < stack->frames.count) {
+		const struct frame *aftermath = &stack->frames.items[end];
+		query.end = aftermath->start_instructions;
+		query.final_address = aftermath->in_handler ? aftermath->return_address : 0;
+		*(aftermath->in_handler ? &story->handler : &story->ended_by) = frame_name(aftermath);
+	} else if (!stack->in_system_call && stack->ip == notes->interrupted_ip && story->end && story->end->crashed) {
+		query.end = notes->first_try;
+		query.final_address = stack->ip;
+	} else {
+		story->ends_in_gap = notes->ends_in_gap;
+	}
+
+	uint64_t last_ip = 0;
+	return history_collect(story, job, &query, &last_ip) ?: describe_stack(story, stack, end, last_ip);
+}
+
+int story_tell(struct story *ret, struct job *job, size_t steps, bool is_extra_pass)
+{
+	*ret = (struct story){ 0 };
+	AUTO(survey_free) struct survey survey = { .stacks = stacks_new(job->trace, NULL) };
+	if (!survey.stacks)
+		return -ENOMEM;
+
+	/* The start of --time cannot change how the story ends, and the stacks need what came before it. */
+	struct flow_options options = job->request->flow;
+	options.from_time = 0;
+	struct flow_sink sink = {
+		.detail = FLOW_CALLS,
+		.context = &survey,
+		.run = survey_run,
+		.event = survey_event,
+		.hops = survey_hops,
+	};
+	int r = (is_extra_pass ? job_look : job_decode)(job, &options, &sink);
+	if (r < 0)
+		return r;
+
+	ret->is_snapshot = survey.is_snapshot;
+	ret->end = choose_end(trace_facts(job->trace), &options);
+	ret->thread = choose_thread(job, &survey, ret->end);
+	r = ret->thread ? describe_ending(ret, job, &survey, steps) : 0;
+	return r ?: describe_others(ret, job, &survey);
+}
+
+void story_free(struct story *story)
+{
+	VEC_FREE(&story->stack);
+	VEC_FREE(&story->calls);
+	VEC_FREE(&story->lines);
+	VEC_FREE(&story->others);
+}

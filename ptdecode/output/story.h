@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * How a trace ends: who is to blame, on what stack, after which calls and lines.
+ *
+ * A story ends where the program went wrong, not where it died: at the first fault, even if a handler ran afterwards,
+ * or on entry to abort, a failed assert, an uncaught throw or exit. Its text lives as long as the trace.
+ */
+#pragma once
+
+#include "ptdecode/calls/stack.h"
+#include "ptdecode/image/lines.h"
+#include "ptdecode/output/job.h"
+
+enum {
+	STORY_STACK_ENDS = 512 /* how many frames are kept at each end of a very deep stack */
+};
+
+struct story_frame {
+	const char *name;
+	const struct function *function; /* NULL for unknown code and unknown callers */
+	uint64_t address;                /* of the instruction, or the return address; 0 when unknown */
+	struct source_frame source;      /* `path` is NULL when there is no line */
+	bool inlined;
+	bool guessed;
+	bool is_handler;
+};
+
+/* A call or a source line. A loop is its steps once; the last of them has the count. */
+struct story_step {
+	const struct function *function;
+	struct source_frame source; /* for a line */
+	int32_t depth;              /* for a call */
+	uint32_t loop_steps;        /* on a loop's last step, how many it has; else 0 */
+	uint64_t repeats;
+	bool repeats_at_least; /* the loop was already running where the history begins */
+};
+
+typedef VEC(struct story_step) story_steps;
+
+struct story_thread {
+	const struct trace_thread *thread;
+	struct story_frame place; /* its innermost frame outside the runtime libraries */
+	const char *waiting_in;   /* the runtime function that that frame called, or NULL */
+	uint64_t last_time;
+};
+
+struct story {
+	const struct trace_end *end;       /* the crash, else the first process's end, else NULL */
+	const struct trace_thread *thread; /* whose story it is; NULL when nothing of it was decoded */
+	const char *ended_by;              /* the function on whose entry it ends, or NULL */
+	const char *handler;               /* the signal handler that ran after the fault, or NULL */
+	bool ends_in_gap;
+	bool is_snapshot; /* older history was overwritten */
+	size_t thread_count;
+
+	VEC(struct story_frame) stack; /* innermost first */
+	const struct story_frame *culprit; /* in `stack`, or NULL */
+	size_t omitted_frames; /* from the middle of `stack`, before the index `omitted_at` */
+	size_t omitted_at;
+	story_steps calls;             /* oldest first, without the runtime libraries' own */
+	story_steps lines;
+	VEC(struct story_thread) others; /* the most recent first */
+};
+
+/* Decodes the current trace, for the record or as an extra pass, and keeps up to `steps` calls and lines. */
+int story_tell(struct story *ret, struct job *job, size_t steps, bool is_extra_pass);
+void story_free(struct story *story);
+
+/* Adds `crash`, `stack`, `last_calls`, `last_lines` and the like. */
+void story_to_json(const struct story *story, struct json_object *document);
+
+/* "SIGSEGV" */
+struct short_text signal_name(int signal);
