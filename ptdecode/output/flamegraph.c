@@ -32,7 +32,10 @@ struct flame {
 static void write_escaped(struct writer *out, const char *text, size_t length)
 {
 	for (size_t i = 0; i < length; i++) {
-		const char *entity = text[i] == '<' ? "&lt;" : text[i] == '>' ? "&gt;" : text[i] == '&' ? "&amp;" : NULL;
+		const char *entity = text[i] == '<'   ? "&lt;"
+				     : text[i] == '>' ? "&gt;"
+				     : text[i] == '&' ? "&amp;"
+						      : NULL;
 		writer_bytes(out, entity ?: &text[i], entity ? strlen(entity) : 1);
 	}
 }
@@ -90,7 +93,8 @@ static void write_frame(const struct flame *flame, uint32_t index, unsigned row,
 	writer_text(flame->out, "<g><title>");
 	write_escaped(flame->out, name, strlen(name));
 	writer_printf(flame->out, "%s (%s instructions, %.2f%%)</title>", node->guessed ? GUESSED_MARK : "",
-		      format_count(flame->totals[index]).text, 100.0 * (double)flame->totals[index] / (double)flame->totals[0]);
+		      format_count(flame->totals[index]).text,
+		      100.0 * (double)flame->totals[index] / (double)flame->totals[0]);
 	writer_printf(flame->out, "<rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\" rx=\"2\" fill=\"", x, y,
 		      width > 3 ? width - 0.6 : width, ROW_HEIGHT - 1);
 	write_colour(flame->out, node, name);
@@ -112,7 +116,8 @@ static int write_tower(const struct flame *flame, uint32_t node, unsigned row, u
 	VEC(struct child) children = { 0 };
 	int r = 0;
 	for (uint32_t child = flame->nodes[node].first_child; r >= 0 && child; child = flame->nodes[child].next_sibling)
-		if (is_visible(flame, child, row + 1) && !VEC_PUSH(&children, (struct child){ child, call_node_name(&flame->nodes[child]) }))
+		if (is_visible(flame, child, row + 1) &&
+		    !VEC_PUSH(&children, (struct child){ child, call_node_name(&flame->nodes[child]) }))
 			r = -ENOMEM;
 	VEC_SORT(&children, by_name);
 
@@ -124,7 +129,9 @@ static int write_tower(const struct flame *flame, uint32_t node, unsigned row, u
 
 static void write_header(struct job *job, const struct flame *flame)
 {
-	enum { MAX_TITLE = 110 };
+	enum {
+		MAX_TITLE = 110
+	};
 	const struct trace_facts *facts = trace_facts(job->trace);
 	const char *title = job->traces_opened > 1 ? "Several traces" : facts->command ?: facts->path;
 	size_t length = text_fitting(title, MAX_TITLE);
@@ -139,10 +146,13 @@ static void write_header(struct job *job, const struct flame *flame)
 		      "<text x=\"%d\" y=\"22\" font-size=\"15\" font-weight=\"bold\">",
 		      WIDTH, height, WIDTH, height, MARGIN);
 	write_escaped(flame->out, title, length);
-	writer_printf(flame->out, "</text>\n<text x=\"%d\" y=\"40\" fill=\"#555\">%s instructions, counted exactly. Blue is the C and C++ runtime; grey is unknown or guessed.", MARGIN,
-		      format_count(flame->totals[0]).text);
+	writer_printf(flame->out,
+		      "</text>\n<text x=\"%d\" y=\"40\" fill=\"#555\">%s instructions, counted exactly. Blue is the C "
+		      "and C++ runtime; grey is unknown or guessed.",
+		      MARGIN, format_count(flame->totals[0]).text);
 	if (job->gaps.count)
-		writer_printf(flame->out, " The trace has %s gap%s.", format_count(job->gaps.count).text, job->gaps.count == 1 ? "" : "s");
+		writer_printf(flame->out, " The trace has %s gap%s.", format_count(job->gaps.count).text,
+			      job->gaps.count == 1 ? "" : "s");
 	writer_text(flame->out, "</text>\n");
 }
 
@@ -161,7 +171,8 @@ int write_flamegraph(struct job *job)
 		totals[tree.nodes.items[i].parent] += totals[i];
 	}
 
-	struct flame flame = { &job->out, tree.nodes.items, totals, (WIDTH - 2.0 * MARGIN) / (double)MAX(totals[0], 1U), 0 };
+	struct flame flame = { &job->out, tree.nodes.items, totals, (WIDTH - 2.0 * MARGIN) / (double)MAX(totals[0], 1U),
+			       0 };
 	flame.rows = count_rows(&flame, 0, 0);
 	write_header(job, &flame);
 	r = totals[0] ? write_tower(&flame, 0, 0, 0) : 0;

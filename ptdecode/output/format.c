@@ -7,10 +7,12 @@ enum {
 	TAKES_FLOW = TAKES_MANY_TRACES | TAKES_THREAD_AND_TIME,
 	TAKES_STACKS = TAKES_FLOW | TAKES_FUNCTION_AND_DEPTH,
 	TAKES_CALLS = TAKES_STACKS | TAKES_MIN_DURATION,
+	TAKES_TIMELINE = (TAKES_CALLS & ~TAKES_MANY_TRACES) | TAKES_MAX_SIZE,
 };
 
 const struct format formats[] = {
-	{ "report", "how it ended, and the last calls and source lines", write_report, .takes = TAKES_FLOW | TAKES_JSON | TAKES_LAST },
+	{ "report", "how it ended, and the last calls and source lines", write_report,
+	  .takes = TAKES_FLOW | TAKES_JSON | TAKES_LAST },
 	{ "stats", "totals, threads and gaps", write_stats, .takes = TAKES_FLOW | TAKES_JSON },
 	{ "profile", "exact calls and instructions for each function", write_profile,
 	  .takes = TAKES_CALLS | TAKES_JSON },
@@ -26,6 +28,8 @@ const struct format formats[] = {
 	  .is_listing = true },
 	{ "folded", "each stack with its instructions, for flame graph tools", write_folded, .takes = TAKES_CALLS },
 	{ "flamegraph", "a flame graph, as SVG", write_flamegraph, .takes = TAKES_CALLS },
+	{ "perfetto", "a timeline for ui.perfetto.dev", write_perfetto, .takes = TAKES_TIMELINE, .is_binary = true },
+	{ "html", "one offline page: the crash, a timeline and the profile", write_html, .takes = TAKES_TIMELINE },
 	{ 0 },
 };
 

@@ -50,7 +50,8 @@ static bool is_programs_own(struct history *history, const struct function *func
 	if (!kind)
 		return false;
 	if (*kind == LIBRARY_UNDECIDED)
-		*kind = function->kind == FUNCTION_PLT_STUB || function_is_runtime(function) ? LIBRARY_RUNTIME : LIBRARY_PROGRAM;
+		*kind = function->kind == FUNCTION_PLT_STUB || function_is_runtime(function) ? LIBRARY_RUNTIME
+											     : LIBRARY_PROGRAM;
 	return *kind == LIBRARY_PROGRAM;
 }
 
@@ -60,9 +61,9 @@ static int keep_call(void *context, struct call_stack *stack, struct frame *fram
 	struct history *history = context;
 	if (!frame->function || frame->origin == FRAME_FOUND)
 		return 0;
-	bool wanted = frame->origin == FRAME_TAIL_CALLED
-			      ? is_programs_own(history, frame->replaced)
-			      : is_programs_own(history, frame->function) || is_programs_own(history, frame[-1].function);
+	bool wanted = frame->origin == FRAME_TAIL_CALLED ? is_programs_own(history, frame->replaced)
+							 : is_programs_own(history, frame->function) ||
+								   is_programs_own(history, frame[-1].function);
 	struct story_step step = { .function = frame->function, .depth = frame->level - stack->callers_found };
 	return !wanted || VEC_PUSH(&history->calls, step) ? 0 : -ENOMEM;
 }
@@ -142,7 +143,8 @@ static bool same_step(const struct story_step *a, const struct story_step *b)
 }
 
 /* The loop that accounts for the most steps just before `end`; one step, once, when there is none. */
-static void find_loop(const struct story_step *steps, size_t end, size_t max_steps, size_t *ret_steps, size_t *ret_repeats)
+static void find_loop(const struct story_step *steps, size_t end, size_t max_steps, size_t *ret_steps,
+		      size_t *ret_repeats)
 {
 	*ret_steps = *ret_repeats = 1;
 	for (size_t period = 1; period <= max_steps && 2 * period <= end; period++) {
@@ -193,7 +195,8 @@ static int collect_lines(struct story *story, const struct history *history, boo
 	size_t limit = history->query->steps, distinct = 0;
 	uint64_t age = 0;
 	for (; age < MIN(history->executed_count, (uint64_t)KEPT_INSTRUCTIONS) && distinct <= limit; age++) {
-		const struct executed *executed = &history->executed[(history->executed_count - 1 - age) % KEPT_INSTRUCTIONS];
+		const struct executed *executed =
+			&history->executed[(history->executed_count - 1 - age) % KEPT_INSTRUCTIONS];
 		struct story_step step = { .function = executed->function->whole };
 		if (!image_source_line(executed->function->image, executed->address, &step.source) ||
 		    (lines.count && same_step(&step, VEC_LAST(&lines))))
@@ -209,7 +212,8 @@ static int collect_lines(struct story *story, const struct history *history, boo
 		}
 	}
 	reverse(&lines);
-	int r = fold_loops(&story->lines, &lines, limit, distinct > limit || (is_whole && age == history->executed_count));
+	int r = fold_loops(&story->lines, &lines, limit,
+			   distinct > limit || (is_whole && age == history->executed_count));
 	VEC_FREE(&lines);
 	return r;
 }
@@ -246,5 +250,6 @@ int history_collect(struct story *story, struct job *job, const struct history_q
 		keep_instruction(history, function, query->final_address - mapping->bias);
 
 	*ret_last_ip = history->last_ip;
-	return fold_loops(&story->calls, &history->calls, query->steps, is_whole) ?: collect_lines(story, history, is_whole);
+	return fold_loops(&story->calls, &history->calls, query->steps, is_whole)
+		       ?: collect_lines(story, history, is_whole);
 }

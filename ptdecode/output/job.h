@@ -10,8 +10,7 @@
 #include "ptdecode/output/gaps.h"
 #include "ptdecode/output/request.h"
 
-#define COARSE_TIME_WARNING \
-	"times are coarse, since the trace has no MTC or CYC packets: record with -e intel_pt/cyc/u"
+#define COARSE_TIME_WARNING "times are coarse, since the trace has no MTC or CYC packets: record with -e intel_pt/cyc/u"
 
 struct job {
 	const struct request *request;

@@ -66,7 +66,8 @@ static int on_leave(void *context, struct call_stack *stack, struct frame *frame
 	if (!waiting || (frame->function && !row))
 		return -ENOMEM;
 
-	struct tail_caller call = { frame->function, frame->start_time, frame->start_instructions, stack->frames.count };
+	struct tail_caller call = { frame->function, frame->start_time, frame->start_instructions,
+				    stack->frames.count };
 	bool was_called = row && frame->origin != FRAME_FOUND;
 	if (row) {
 		row->function = frame->function;
@@ -74,12 +75,14 @@ static int on_leave(void *context, struct call_stack *stack, struct frame *frame
 		row->calls += was_called;
 	}
 
-	bool has_room = waiting->count < MAX_TAIL_CALLS || waiting->items[waiting->count - MAX_TAIL_CALLS].depth != call.depth;
+	bool has_room =
+		waiting->count < MAX_TAIL_CALLS || waiting->items[waiting->count - MAX_TAIL_CALLS].depth != call.depth;
 	if (end == FRAME_REPLACED && has_room)
 		return !was_called || VEC_PUSH(waiting, call) ? 0 : -ENOMEM;
 
 	int r = was_called && end != FRAME_LOST ? time_call(latency, stack, &call) : 0;
-	for (; r >= 0 && end != FRAME_REPLACED && waiting->count && VEC_LAST(waiting)->depth >= call.depth; waiting->count--)
+	for (; r >= 0 && end != FRAME_REPLACED && waiting->count && VEC_LAST(waiting)->depth >= call.depth;
+	     waiting->count--)
 		if (end == FRAME_RETURNED && VEC_LAST(waiting)->depth == call.depth)
 			r = time_call(latency, stack, VEC_LAST(waiting));
 	return r;
@@ -107,7 +110,7 @@ static int slowest_first(const void *first, const void *second)
 static void sort_rows(struct latency *latency)
 {
 	size_t kept = 0;
-	VEC_FOREACH (row, &latency->rows)
+	VEC_FOREACH(row, &latency->rows)
 		if (row->timed_calls)
 			latency->rows.items[kept++] = *row;
 	latency->rows.count = kept;
@@ -120,7 +123,7 @@ static void write_json(struct job *job, const struct latency *latency)
 	json_set_flag(document, "slowed", latency->slowed);
 	json_set_flag(document, "coarse", latency->coarse);
 	struct json_object *functions = json_set_array(document, "functions");
-	VEC_FOREACH (row, &latency->rows) {
+	VEC_FOREACH(row, &latency->rows) {
 		struct json_object *item = json_append_object(functions);
 		json_set_text(item, "name", function_name(row->function));
 		json_set_text(item, "image", image_path(row->function->image));
@@ -155,7 +158,8 @@ static void write_histogram(struct writer *out, const struct latency_row *row)
 
 	writer_printf(out, "\nCalls of %s that took at least\n", function_name(row->function));
 	for (size_t bits = first; bits <= last; bits++) {
-		writer_printf(out, "%10s %12s%s", format_duration(bits ? 1ULL << (bits - 1) : 0).text, format_count(counts[bits]).text, counts[bits] ? " " : "");
+		writer_printf(out, "%10s %12s%s", format_duration(bits ? 1ULL << (bits - 1) : 0).text,
+			      format_count(counts[bits]).text, counts[bits] ? " " : "");
 		for (uint64_t length = (counts[bits] * BAR_WIDTH + most - 1) / most; length; length--)
 			writer_text(out, "#");
 		writer_text(out, "\n");
@@ -167,32 +171,33 @@ static void write_table(struct job *job, const struct latency *latency)
 	struct writer *out = &job->out;
 	if (latency->slowed)
 		writer_text(out, "Times are those of a run slowed by recording.\n");
-	writer_printf(out, "%12s %9s %9s %9s %9s  %17s %8s  %s\n", "calls", "total", "p50", "p99", "max", "worst call at", "tid", "function");
-	VEC_FOREACH (row, &latency->rows)
+	writer_printf(out, "%12s %9s %9s %9s %9s  %17s %8s  %s\n", "calls", "total", "p50", "p99", "max",
+		      "worst call at", "tid", "function");
+	VEC_FOREACH(row, &latency->rows)
 		writer_printf(out, "%12s %9s %9s %9s %9s  %17s %8d  %s\n", format_count(row->timed_calls).text,
 			      format_duration(row->total_ns).text, format_duration(percentile(row, 50)).text,
 			      format_duration(percentile(row, 99)).text, format_duration(row->max_ns).text,
 			      format_time(row->worst_time).text, row->worst_tid, function_name(row->function));
 
 	const char *chosen = job->request->calls.function;
-	VEC_FOREACH (row, &latency->rows)
+	VEC_FOREACH(row, &latency->rows)
 		if (chosen && function_has_name(row->function, chosen))
 			write_histogram(out, row);
 }
 
 static void latency_free(struct latency *latency)
 {
-	VEC_FOREACH (row, &latency->rows)
+	VEC_FOREACH(row, &latency->rows)
 		VEC_FREE(&row->durations);
 	VEC_FREE(&latency->rows);
-	VEC_FOREACH (waiting, &latency->waiting)
+	VEC_FOREACH(waiting, &latency->waiting)
 		VEC_FREE(waiting);
 	VEC_FREE(&latency->waiting);
 }
 
 static int add_trace(struct latency *latency, struct job *job)
 {
-	VEC_FOREACH (waiting, &latency->waiting)
+	VEC_FOREACH(waiting, &latency->waiting)
 		waiting->count = 0;
 	latency->coarse |= !job_has_fine_time(job);
 	latency->slowed |= trace_facts(job->trace)->slowed;

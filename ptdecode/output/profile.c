@@ -47,17 +47,17 @@ static int count_frame(void *context, UNUSED struct call_stack *stack, struct fr
 	return 0;
 }
 
-int profile_add_trace(struct profile *profile, struct job *job)
+int profile_add_trace(struct profile *profile, struct job *job, bool is_extra_pass)
 {
 	const struct call_selection *selection = &job->request->calls;
 	if (selection->function || selection->depth || selection->min_ns)
 		return follow_calls(
-			job, &(struct follow_options){ .observer = { .context = profile, .leave = count_frame } });
+			job, &(struct follow_options){ .observer = { .context = profile, .leave = count_frame }, .is_extra_pass = is_extra_pass });
 
 	struct flow_sink sink = {
 		.detail = FLOW_COUNTS, .wants_functions = true, .context = profile, .count = count_block
 	};
-	return job_decode(job, NULL, &sink);
+	return (is_extra_pass ? job_look : job_decode)(job, NULL, &sink);
 }
 
 int compare_functions(const struct function *a, const struct function *b)
@@ -124,7 +124,7 @@ int write_profile(struct job *job)
 {
 	AUTO(profile_free) struct profile profile = { 0 };
 	int r;
-	while ((r = job_next_trace(job)) > 0 && (r = profile_add_trace(&profile, job)) >= 0)
+	while ((r = job_next_trace(job)) > 0 && (r = profile_add_trace(&profile, job, false)) >= 0)
 		continue;
 	if (r < 0)
 		return r;

@@ -15,8 +15,8 @@ struct profile {
 	VEC(struct profile_row) rows; /* by function index, until sorted */
 };
 
-/* Adds the current trace, decoding it for the record. */
-int profile_add_trace(struct profile *profile, struct job *job);
+/* Adds the current trace, decoding it for the record or as an extra pass. */
+int profile_add_trace(struct profile *profile, struct job *job, bool is_extra_pass);
 
 /* Drops the rows of functions that did not run, and puts the busiest first. Returns the sum of their instructions. */
 uint64_t profile_sort(struct profile *profile);

@@ -66,7 +66,9 @@ static void write_ending(const struct report *report)
 	const struct trace_end *end = story->end;
 	struct writer *out = report->out;
 	if (!end) {
-		writer_printf(out, "Ending   %s\n", report->facts->origin == TRACE_FROM_PTD ? "still running when the trace ends" : "not recorded in this trace");
+		writer_printf(out, "Ending   %s\n",
+			      report->facts->origin == TRACE_FROM_PTD ? "still running when the trace ends"
+								      : "not recorded in this trace");
 		return;
 	}
 
@@ -105,8 +107,9 @@ static void write_culprit(const struct report *report)
 		return;
 	}
 
-	writer_printf(report->out, "Culprit  %s%s%s %s %s", report->alarm, shorten(culprit->name, MAX_NAME_WIDTH).text, report->plain,
-		      culprit->source.path ? "at" : "in", place_of(culprit->function, &culprit->source).text);
+	writer_printf(report->out, "Culprit  %s%s%s %s %s", report->alarm, shorten(culprit->name, MAX_NAME_WIDTH).text,
+		      report->plain, culprit->source.path ? "at" : "in",
+		      place_of(culprit->function, &culprit->source).text);
 	if (story->ended_by && explain_ending(story->ended_by))
 		writer_printf(report->out, ": %s", explain_ending(story->ended_by));
 	else if (story->ended_by)
@@ -117,7 +120,8 @@ static void write_culprit(const struct report *report)
 
 	AUTO(freep) char *text = source_text(culprit->source.path, culprit->source.line);
 	if (text)
-		writer_printf(report->out, "         %s\n", shorten(text + strspn(text, " "), SCREEN_WIDTH - strlen("Culprit  ")).text);
+		writer_printf(report->out, "         %s\n",
+			      shorten(text + strspn(text, " "), SCREEN_WIDTH - strlen("Culprit  ")).text);
 }
 
 static void write_history(const struct report *report)
@@ -128,7 +132,8 @@ static void write_history(const struct report *report)
 		      format_count(summary->instructions).text, plural(summary->instructions), story->thread_count,
 		      plural(story->thread_count));
 	if (summary->last_time > summary->first_time)
-		writer_printf(report->out, ", over %s%s", format_duration(summary->last_time - summary->first_time).text,
+		writer_printf(report->out, ", over %s%s",
+			      format_duration(summary->last_time - summary->first_time).text,
 			      report->facts->slowed ? " of a run slowed by recording" : "");
 	writer_text(report->out, "\n");
 }
@@ -142,34 +147,42 @@ static void write_summary(const struct report *report, uint64_t gaps)
 	if (facts->command)
 		writer_printf(out, "Command  %s\n", shorten(facts->command, SCREEN_WIDTH - strlen("Command  ")).text);
 	if (facts->trigger && strcmp(facts->trigger, "crash") != 0 && strcmp(facts->trigger, "exit") != 0)
-		writer_printf(out, "Trigger  %s%s%s\n", shorten(facts->trigger, MAX_NAME_WIDTH).text, facts->trigger_duration ? ", which took " : "",
+		writer_printf(out, "Trigger  %s%s%s\n", shorten(facts->trigger, MAX_NAME_WIDTH).text,
+			      facts->trigger_duration ? ", which took " : "",
 			      facts->trigger_duration ? format_duration(facts->trigger_duration).text : "");
 	write_ending(report);
 	write_culprit(report);
 	write_history(report);
 	if (gaps)
-		writer_printf(out, "Gaps     %s, so part of that history is missing: --format stats lists them\n", format_count(gaps).text);
+		writer_printf(out, "Gaps     %s, so part of that history is missing: --format stats lists them\n",
+			      format_count(gaps).text);
 
 	size_t shown = 0;
-	VEC_FOREACH (end, &facts->ends)
+	VEC_FOREACH(end, &facts->ends)
 		if (end->crashed && end != report->story->end && shown++ < MAX_ASIDES)
-			writer_printf(out, "Also     pid %d died of %s: see --tid %d\n", end->pid, signal_name(end->signal).text, end->tid);
+			writer_printf(out, "Also     pid %d died of %s: see --tid %d\n", end->pid,
+				      signal_name(end->signal).text, end->tid);
 	if (facts->untraced.count)
-		writer_printf(out, "Untraced %zu program%s, such as %s: %s\n", facts->untraced.count, plural(facts->untraced.count),
-			      shorten(facts->untraced.items[0].path ?: "?", MAX_NAME_WIDTH).text, facts->untraced.items[0].reason ?: "no reason given");
+		writer_printf(out, "Untraced %zu program%s, such as %s: %s\n", facts->untraced.count,
+			      plural(facts->untraced.count),
+			      shorten(facts->untraced.items[0].path ?: "?", MAX_NAME_WIDTH).text,
+			      facts->untraced.items[0].reason ?: "no reason given");
 }
 
 static bool same_place(const struct story_frame *a, const struct story_frame *b)
 {
-	return a->function == b->function && a->address == b->address && a->inlined == b->inlined && a->source.line == b->source.line;
+	return a->function == b->function && a->address == b->address && a->inlined == b->inlined &&
+	       a->source.line == b->source.line;
 }
 
 static void write_frame(const struct report *report, const struct story_frame *frame, int width, uint64_t times)
 {
-	writer_printf(report->out, "%s %-*s", frame == report->story->culprit && report->story->end && report->story->end->crashed ? ">" : " ",
+	writer_printf(report->out, "%s %-*s",
+		      frame == report->story->culprit && report->story->end && report->story->end->crashed ? ">" : " ",
 		      frame->function ? width + 2 : 0, shorten(frame->name, MAX_NAME_WIDTH).text);
-	writer_printf(report->out, "%s%s%s%s", place_of(frame->function, &frame->source).text, frame->inlined ? " (inlined)" : "",
-		      frame->is_handler ? " (handler)" : "", frame->guessed ? GUESSED_MARK : "");
+	writer_printf(report->out, "%s%s%s%s", place_of(frame->function, &frame->source).text,
+		      frame->inlined ? " (inlined)" : "", frame->is_handler ? " (handler)" : "",
+		      frame->guessed ? GUESSED_MARK : "");
 	if (times > 1)
 		writer_printf(report->out, " (%s frames)", format_count(times).text);
 	writer_text(report->out, "\n");
@@ -205,8 +218,10 @@ static void write_stack(const struct report *report, size_t max_lines)
 	for (size_t i = 0, end; i < count; i = end) {
 		for (end = i + 1; end < count && same_place(&frames[i], &frames[end]);)
 			end++;
-		uint64_t times = end - i + (i < story->omitted_at && story->omitted_at <= end ? story->omitted_frames : 0);
-		if (lines++ + OUTERMOST_FRAMES >= max_lines && end + OUTERMOST_FRAMES <= count && &frames[i] != story->culprit) {
+		uint64_t times =
+			end - i + (i < story->omitted_at && story->omitted_at <= end ? story->omitted_frames : 0);
+		if (lines++ + OUTERMOST_FRAMES >= max_lines && end + OUTERMOST_FRAMES <= count &&
+		    &frames[i] != story->culprit) {
 			skipped += times;
 			continue;
 		}
@@ -230,8 +245,8 @@ static void end_step(const struct report *report, const struct story_step *step)
 	if (step->loop_steps > 1)
 		writer_printf(report->out, "  (these %" PRIu32 ", ", step->loop_steps);
 	if (step->loop_steps)
-		writer_printf(report->out, "%s%s%s times)", step->loop_steps == 1 ? "  (" : "", step->repeats_at_least ? "at least " : "",
-			      format_count(step->repeats).text);
+		writer_printf(report->out, "%s%s%s times)", step->loop_steps == 1 ? "  (" : "",
+			      step->repeats_at_least ? "at least " : "", format_count(step->repeats).text);
 	writer_text(report->out, "\n");
 }
 
@@ -241,7 +256,7 @@ static int indent_of(const story_steps *steps, const struct story_step *step)
 	int indent = 0;
 	for (int32_t depth = step->depth; indent < MAX_INDENT; indent++) {
 		int32_t next = INT32_MIN;
-		VEC_FOREACH (other, steps)
+		VEC_FOREACH(other, steps)
 			if (other->depth < depth)
 				next = MAX(next, other->depth);
 		if (next == INT32_MIN)
@@ -256,7 +271,7 @@ static void write_calls_section(const struct report *report)
 	const story_steps *calls = &report->story->calls;
 	if (calls->count)
 		write_heading(report, "Last calls, oldest first");
-	VEC_FOREACH (call, calls) {
+	VEC_FOREACH(call, calls) {
 		struct line_text name = shorten(function_name(call->function), MAX_NAME_WIDTH);
 		if (call->function->kind == FUNCTION_PLT_STUB && name.text[0] != '@')
 			*strchrnul(name.text, '@') = '\0';
@@ -270,17 +285,17 @@ static void write_lines_section(const struct report *report)
 {
 	const story_steps *lines = &report->story->lines;
 	size_t width = 0;
-	VEC_FOREACH (line, lines)
+	VEC_FOREACH(line, lines)
 		width = MAX(width, strlen(place_of(line->function, &line->source).text));
 	if (lines->count)
 		write_heading(report, "Last source lines, oldest first");
 
-	VEC_FOREACH (line, lines) {
+	VEC_FOREACH(line, lines) {
 		AUTO(freep) char *text = source_text(line->source.path, line->source.line);
 		const char *shown = text ? text + strspn(text, " ") : function_name(line->function);
 		begin_step(report, lines, line);
-		writer_printf(report->out, "%-*s  %s%s", (int)width, place_of(line->function, &line->source).text, text ? "" : "in ",
-			      shorten(shown, SCREEN_WIDTH - width - strlen("|   in ")).text);
+		writer_printf(report->out, "%-*s  %s%s", (int)width, place_of(line->function, &line->source).text,
+			      text ? "" : "in ", shorten(shown, SCREEN_WIDTH - width - strlen("|   in ")).text);
 		end_step(report, line);
 	}
 }
@@ -292,7 +307,8 @@ static void write_others(const struct report *report)
 		write_heading(report, "Other threads, where last seen");
 	for (size_t i = 0; i < MIN(story->others.count, (size_t)MAX_ASIDES); i++) {
 		const struct story_thread *other = &story->others.items[i];
-		writer_printf(report->out, "  %d %s: %s", other->thread->tid, other->thread->comm, shorten(other->place.name, MAX_NAME_WIDTH).text);
+		writer_printf(report->out, "  %d %s: %s", other->thread->tid, other->thread->comm,
+			      shorten(other->place.name, MAX_NAME_WIDTH).text);
 		if (other->place.source.path)
 			writer_printf(report->out, " at %s", place_of(NULL, &other->place.source).text);
 		if (other->waiting_in)
@@ -306,7 +322,13 @@ static void write_others(const struct report *report)
 static void write_text(struct job *job, const struct story *story)
 {
 	bool colour = isatty(job->out.fd) && !getenv("NO_COLOR");
-	struct report report = { job, &job->out, story, trace_facts(job->trace), colour ? "\033[1m" : "", colour ? "\033[1;31m" : "", colour ? "\033[m" : "" };
+	struct report report = { job,
+				 &job->out,
+				 story,
+				 trace_facts(job->trace),
+				 colour ? "\033[1m" : "",
+				 colour ? "\033[1;31m" : "",
+				 colour ? "\033[m" : "" };
 	if (job->traces_opened > 1)
 		writer_text(report.out, "\n");
 	write_summary(&report, job->summary.gaps);
@@ -332,7 +354,7 @@ static void write_json(struct job *job, const struct story *story, size_t first_
 	story_to_json(story, document);
 
 	struct json_object *untraced = json_set_array(document, "untraced");
-	VEC_FOREACH (program, &facts->untraced) {
+	VEC_FOREACH(program, &facts->untraced) {
 		struct json_object *item = json_append_object(untraced);
 		json_set_id(item, "pid", program->pid);
 		json_set_text(item, "path", program->path);

@@ -32,7 +32,7 @@ struct survey {
 static void survey_free(struct survey *survey)
 {
 	stacks_freep(&survey->stacks);
-	VEC_FOREACH (notes, &survey->threads)
+	VEC_FOREACH(notes, &survey->threads)
 		VEC_FREE(&notes->marks);
 	VEC_FREE(&survey->threads);
 }
@@ -52,7 +52,9 @@ static int survey_run(void *context, const struct flow_run *run)
 		marks->count /= 2;
 		memcpy(marks->items, marks->items + marks->count, marks->count * sizeof(*marks->items));
 	}
-	return VEC_PUSH(marks, (struct run_mark){ run->segment, stacks_current(survey->stacks)->instructions }) ? 0 : -ENOMEM;
+	return VEC_PUSH(marks, (struct run_mark){ run->segment, stacks_current(survey->stacks)->instructions })
+		       ? 0
+		       : -ENOMEM;
 }
 
 static int survey_event(void *context, const struct flow_event *event)
@@ -66,7 +68,8 @@ static int survey_event(void *context, const struct flow_event *event)
 		notes->ends_in_gap = event->type == FLOW_EVENT_GAP && event->gap->cause != FLOW_GAP_TRACING_OFF;
 	if (event->type == FLOW_EVENT_ENABLED && event->ip == notes->interrupted_ip)
 		notes->retried = instructions;
-	if (event->type == FLOW_EVENT_INTERRUPTED && (event->ip != notes->interrupted_ip || instructions != notes->retried)) {
+	if (event->type == FLOW_EVENT_INTERRUPTED &&
+	    (event->ip != notes->interrupted_ip || instructions != notes->retried)) {
 		notes->interrupted_ip = event->ip;
 		notes->first_try = instructions;
 	}
@@ -89,14 +92,16 @@ static int interest_of(const struct trace_end *end, const struct trace_facts *fa
 static const struct trace_end *choose_end(const struct trace_facts *facts, const struct flow_options *options)
 {
 	const struct trace_end *best = NULL;
-	VEC_FOREACH (end, &facts->ends)
-		if ((!options->tid || options->tid == end->tid) && (!options->to_time || end->time <= options->to_time) &&
+	VEC_FOREACH(end, &facts->ends)
+		if ((!options->tid || options->tid == end->tid) &&
+		    (!options->to_time || end->time <= options->to_time) &&
 		    interest_of(end, facts) > (best ? interest_of(best, facts) : 0))
 			best = end;
 	return best;
 }
 
-static const struct trace_thread *choose_thread(const struct job *job, const struct survey *survey, const struct trace_end *end)
+static const struct trace_thread *choose_thread(const struct job *job, const struct survey *survey,
+						const struct trace_end *end)
 {
 	const struct trace_facts *facts = trace_facts(job->trace);
 	bool crashed = end && end->crashed;
@@ -119,7 +124,8 @@ static bool handles_fault(const frame_list *frames, size_t index, const struct t
 		return true;
 
 	/* With no record of the fault, a handler that raises a fault's signal gives it away. */
-	bool is_fault = crash->signal == SIGSEGV || crash->signal == SIGBUS || crash->signal == SIGFPE || crash->signal == SIGILL;
+	bool is_fault = crash->signal == SIGSEGV || crash->signal == SIGBUS || crash->signal == SIGFPE ||
+			crash->signal == SIGILL;
 	while (is_fault && ++index < frames->count)
 		if (frames->items[index].role == ROLE_RAISE)
 			return true;
@@ -151,7 +157,8 @@ static size_t describe_frame(const struct call_stack *stack, const struct frame 
 	bool is_placed = function && function->whole == frame->function;
 
 	struct source_frame sources[SOURCE_MAX_FRAMES] = { 0 };
-	size_t count = is_placed && with_lines ? image_source_frames(mapping->image, within - mapping->bias, sources) : 0;
+	size_t count =
+		is_placed && with_lines ? image_source_frames(mapping->image, within - mapping->bias, sources) : 0;
 	for (size_t i = 0; i < MAX(count, 1U); i++)
 		ret[i] = (struct story_frame){
 			.name = sources[i].function ?: frame_name(frame),
@@ -159,19 +166,22 @@ static size_t describe_frame(const struct call_stack *stack, const struct frame 
 			.address = is_placed ? address : 0,
 			.source = sources[i],
 			.inlined = i + 1 < count,
-			.guessed = frame->function && (frame->guessed || (size_t)(frame - stack->frames.items) < stack->frames_in_doubt),
+			.guessed = frame->function &&
+				   (frame->guessed || (size_t)(frame - stack->frames.items) < stack->frames_in_doubt),
 			.is_handler = frame->in_handler && i + 1 >= count,
 		};
 	return MAX(count, 1U);
 }
 
 /* The runtime libraries' lines are left unread: their debug information is large, and seldom the point. */
-static size_t describe_frame_at(const struct call_stack *stack, size_t index, uint64_t last_ip, struct story_frame ret[SOURCE_MAX_FRAMES])
+static size_t describe_frame_at(const struct call_stack *stack, size_t index, uint64_t last_ip,
+				struct story_frame ret[SOURCE_MAX_FRAMES])
 {
 	const struct frame *frame = &stack->frames.items[index];
 	bool with_lines = frame->function && !function_is_runtime(frame->function);
 	if (frame != VEC_LAST(&stack->frames))
-		return describe_frame(stack, frame, frame[1].return_address, !frame[1].in_handler || frame[1].after_system_call, with_lines, ret);
+		return describe_frame(stack, frame, frame[1].return_address,
+				      !frame[1].in_handler || frame[1].after_system_call, with_lines, ret);
 
 	size_t count = describe_frame(stack, frame, stack->ip, stack->in_system_call, with_lines, ret);
 	return ret[0].address ? count : describe_frame(stack, frame, last_ip, false, with_lines, ret);
@@ -185,18 +195,21 @@ static int blame_of(const struct story_frame *frame, bool program_has_lines)
 	if (function_is_runtime(frame->function) || frame->function->kind == FUNCTION_PLT_STUB)
 		return 1;
 	const char *path = frame->source.path;
-	return (path ? strstr(path, "/usr/include/") || strncmp(path, "/rustc/", strlen("/rustc/")) == 0 : program_has_lines) ? 2 : 3;
+	return (path ? strstr(path, "/usr/include/") || strncmp(path, "/rustc/", strlen("/rustc/")) == 0
+		     : program_has_lines)
+		       ? 2
+		       : 3;
 }
 
 static void choose_culprit(struct story *story, const struct image *program)
 {
 	/* In a static program, only the lack of lines tells libc from the rest. */
 	bool program_has_lines = false;
-	VEC_FOREACH (frame, &story->stack)
+	VEC_FOREACH(frame, &story->stack)
 		program_has_lines |= frame->source.path && frame->function->image == program;
 
 	int most = 0;
-	VEC_FOREACH (frame, &story->stack) {
+	VEC_FOREACH(frame, &story->stack) {
 		int blame = blame_of(frame, program_has_lines && frame->function && frame->function->image == program);
 		if (blame > most) {
 			most = blame;
@@ -251,7 +264,8 @@ static int describe_others(struct story *story, const struct job *job, const str
 		if (!stack || !stack->instructions)
 			continue;
 		story->thread_count++;
-		if (stack->thread != story->thread && stack->frames.count > 1 && !VEC_PUSH(&story->others, describe_thread(stack)))
+		if (stack->thread != story->thread && stack->frames.count > 1 &&
+		    !VEC_PUSH(&story->others, describe_thread(stack)))
 			return -ENOMEM;
 	}
 	VEC_SORT(&story->others, most_recent_first);

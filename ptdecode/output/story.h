@@ -53,11 +53,11 @@ struct story {
 	bool is_snapshot; /* older history was overwritten */
 	size_t thread_count;
 
-	VEC(struct story_frame) stack; /* innermost first */
+	VEC(struct story_frame) stack;     /* innermost first */
 	const struct story_frame *culprit; /* in `stack`, or NULL */
-	size_t omitted_frames; /* from the middle of `stack`, before the index `omitted_at` */
+	size_t omitted_frames;             /* from the middle of `stack`, before the index `omitted_at` */
 	size_t omitted_at;
-	story_steps calls;             /* oldest first, without the runtime libraries' own */
+	story_steps calls; /* oldest first, without the runtime libraries' own */
 	story_steps lines;
 	VEC(struct story_thread) others; /* the most recent first */
 };

@@ -33,7 +33,7 @@ static void set_stack(struct json_object *object, const struct story *story)
 	bool complete = story->thread && !story->omitted_frames;
 	struct json_object *names = json_set_array(object, "stack");
 	struct json_object *frames = json_set_array(object, "frames");
-	VEC_FOREACH (frame, &story->stack) {
+	VEC_FOREACH(frame, &story->stack) {
 		if (frame->function)
 			json_object_array_add(names, json_object_new_string(frame->name));
 		complete &= !frame->guessed && (frame->function || frame == story->stack.items);
@@ -64,10 +64,10 @@ static void set_crash(struct json_object *crash, const struct story *story)
 static void set_steps(struct json_object *list, const story_steps *steps)
 {
 	int32_t outermost = INT32_MAX;
-	VEC_FOREACH (step, steps)
+	VEC_FOREACH(step, steps)
 		outermost = MIN(outermost, step->depth);
 
-	VEC_FOREACH (step, steps) {
+	VEC_FOREACH(step, steps) {
 		struct json_object *item = json_append_object(list);
 		json_set_text(item, "function", function_name(step->function));
 		if (step->source.path)
@@ -103,7 +103,7 @@ void story_to_json(const struct story *story, struct json_object *document)
 	set_steps(json_set_array(document, "last_lines"), &story->lines);
 
 	struct json_object *others = json_set_array(document, "other_threads");
-	VEC_FOREACH (other, &story->others) {
+	VEC_FOREACH(other, &story->others) {
 		struct json_object *item = json_append_object(others);
 		set_thread(item, other->thread);
 		json_set_count(item, "last_time", other->last_time);
