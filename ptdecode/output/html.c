@@ -6,7 +6,7 @@
 #include "ptdecode/output/story.h"
 #include "ptdecode/output/timeline.h"
 
-#define EMBED_TEXT(name, path)                                                                       \
+#define EMBED_TEXT(name, path)                                                                   \
 	__asm__(".pushsection .rodata\n" #name ":\n.incbin \"" path "\"\n.byte 0\n.popsection"); \
 	extern const char name[] __attribute__((visibility("hidden")))
 
@@ -89,7 +89,8 @@ static int write_timeline(struct job *job, struct json_object *data, const struc
 	json_set_flag(data, "axis_is_time", page.has_fine_time);
 
 	writer_text(page.out, "<script type=\"application/json\" id=\"slices\">[");
-	int r = timeline_follow(plan, job, (struct call_observer){ .context = &page, .leave = write_slice, .event = mark_gap });
+	int r = timeline_follow(plan, job,
+				(struct call_observer){ .context = &page, .leave = write_slice, .event = mark_gap });
 	writer_text(page.out, "]</script>\n");
 	VEC_FREE(&page.labels.numbers);
 	return r;
@@ -118,7 +119,7 @@ static void add_facts(struct json_object *data, const struct job *job, const str
 	struct json_object *notices = json_set_array(data, "notices");
 	if (plan->dropped_calls)
 		add_notice(notices, plan->notice);
-	VEC_FOREACH (group, &job->gaps.groups)
+	VEC_FOREACH(group, &job->gaps.groups)
 		add_notice(notices, gap_group_describe(group).text);
 }
 

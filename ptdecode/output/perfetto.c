@@ -219,7 +219,8 @@ static int mark_gap(void *context, struct call_stack *stack, const struct flow_e
 
 	char text[sizeof(struct gap_text) + sizeof("gap: ")];
 	struct gap_record record = { .gap = *event->gap, .ip = event->ip };
-	uint64_t cost = MESSAGE_OVERHEAD + (uint64_t)snprintf(text, sizeof(text), "gap: %s", gap_describe(&record).text);
+	uint64_t cost =
+		MESSAGE_OVERHEAD + (uint64_t)snprintf(text, sizeof(text), "gap: %s", gap_describe(&record).text);
 	if (cost > perfetto->plan.gap_bytes)
 		return 0; /* the summary on stderr still counts it */
 
@@ -239,7 +240,8 @@ int write_perfetto(struct job *job)
 		return r;
 
 	perfetto.has_time = trace_pt_setup(job->trace)->has_time;
-	const char *clock_notice = perfetto.has_time ? COARSE_TIME_WARNING : "the trace has no times, so each instruction is drawn as 1 ns";
+	const char *clock_notice = perfetto.has_time ? COARSE_TIME_WARNING
+						     : "the trace has no times, so each instruction is drawn as 1 ns";
 	if (!job_has_fine_time(job))
 		tell_user("%s", perfetto.notices[0] = clock_notice);
 	perfetto.notices[1] = perfetto.plan.dropped_calls ? perfetto.plan.notice : NULL;

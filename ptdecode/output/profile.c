@@ -51,8 +51,9 @@ int profile_add_trace(struct profile *profile, struct job *job, bool is_extra_pa
 {
 	const struct call_selection *selection = &job->request->calls;
 	if (selection->function || selection->depth || selection->min_ns)
-		return follow_calls(
-			job, &(struct follow_options){ .observer = { .context = profile, .leave = count_frame }, .is_extra_pass = is_extra_pass });
+		return follow_calls(job,
+				    &(struct follow_options){ .observer = { .context = profile, .leave = count_frame },
+							      .is_extra_pass = is_extra_pass });
 
 	struct flow_sink sink = {
 		.detail = FLOW_COUNTS, .wants_functions = true, .context = profile, .count = count_block

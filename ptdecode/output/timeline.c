@@ -24,7 +24,8 @@ struct census {
 /* Two for frames with no function, then two for each function: certain and guessed. */
 static size_t label_index(const struct frame *frame)
 {
-	return frame->function ? 2 * ((size_t)frame->function->index + 1) + frame->guessed : frame->origin == FRAME_UNKNOWN_CALLERS;
+	return frame->function ? 2 * ((size_t)frame->function->index + 1) + frame->guessed
+			       : frame->origin == FRAME_UNKNOWN_CALLERS;
 }
 
 static int count_call(void *context, struct call_stack *stack, struct frame *frame, UNUSED enum frame_end end)
@@ -39,12 +40,13 @@ static int count_call(void *context, struct call_stack *stack, struct frame *fra
 	return 0;
 }
 
-static int choose_threshold(struct timeline_plan *plan, const struct census *census, const struct timeline_costs *costs, uint64_t budget)
+static int choose_threshold(struct timeline_plan *plan, const struct census *census, const struct timeline_costs *costs,
+			    uint64_t budget)
 {
 	AUTO(freep) uint64_t *bytes = calloc(census->calls.count + 1, sizeof(*bytes));
 	if (!bytes)
 		return -ENOMEM;
-	VEC_FOREACH (label, &census->labels)
+	VEC_FOREACH(label, &census->labels)
 		if (label->length)
 			bytes[histogram_bucket(label->max_weight)] += 2 * label->length + costs->name_bytes;
 
@@ -66,8 +68,10 @@ int timeline_make_plan(struct timeline_plan *ret, struct job *job, const struct 
 	*ret = (struct timeline_plan){ .gap_bytes = budget / GAP_SHARE };
 
 	struct census census = { .weighs_instructions = !job_has_fine_time(job) };
-	int r = follow_calls(job, &(struct follow_options){ .observer = { .context = &census, .leave = count_call }, .wants_time = true });
-	uint64_t fixed = HEADER_BYTES + trace_thread_count(job->trace) * costs->thread_bytes + (job->gaps.count ? ret->gap_bytes : 0);
+	int r = follow_calls(job, &(struct follow_options){ .observer = { .context = &census, .leave = count_call },
+							    .wants_time = true });
+	uint64_t fixed = HEADER_BYTES + trace_thread_count(job->trace) * costs->thread_bytes +
+			 (job->gaps.count ? ret->gap_bytes : 0);
 	if (r >= 0)
 		r = choose_threshold(ret, &census, costs, budget - MIN(fixed, budget));
 	VEC_FREE(&census.calls);
@@ -76,8 +80,10 @@ int timeline_make_plan(struct timeline_plan *ret, struct job *job, const struct 
 		return r;
 
 	snprintf(ret->notice, sizeof(ret->notice),
-		 "dropped the shortest %s of %s calls%s%s to stay under %s; see more with --time, --function or --max-size",
-		 format_count(ret->dropped_calls).text, format_count(ret->calls).text, census.weighs_instructions ? "" : ", all under ",
+		 "dropped the shortest %s of %s calls%s%s to stay under %s; see more with --time, --function or "
+		 "--max-size",
+		 format_count(ret->dropped_calls).text, format_count(ret->calls).text,
+		 census.weighs_instructions ? "" : ", all under ",
 		 census.weighs_instructions ? "" : format_duration(ret->min_weight).text, format_size(budget).text);
 	tell_user("%s", ret->notice);
 	return 0;
@@ -85,7 +91,10 @@ int timeline_make_plan(struct timeline_plan *ret, struct job *job, const struct 
 
 int timeline_follow(const struct timeline_plan *plan, struct job *job, struct call_observer observer)
 {
-	return follow_calls(job, &(struct follow_options){ .observer = observer, .wants_time = true, .is_extra_pass = true, .min_weight = plan->min_weight });
+	return follow_calls(job, &(struct follow_options){ .observer = observer,
+							   .wants_time = true,
+							   .is_extra_pass = true,
+							   .min_weight = plan->min_weight });
 }
 
 uint32_t timeline_label(struct timeline_labels *labels, const struct frame *frame, char **ret_text)
@@ -96,7 +105,8 @@ uint32_t timeline_label(struct timeline_labels *labels, const struct frame *fram
 		return number ? *number : 0;
 
 	const char *name = frame_name(frame);
-	if (asprintf(ret_text, "%.*s%s", (int)text_fitting(name, LISTING_MAX_NAME), name, frame->function && frame->guessed ? GUESSED_MARK : "") < 0) {
+	if (asprintf(ret_text, "%.*s%s", (int)text_fitting(name, LISTING_MAX_NAME), name,
+		     frame->function && frame->guessed ? GUESSED_MARK : "") < 0) {
 		*ret_text = NULL;
 		return 0;
 	}

@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: MIT */
+/* Ends in the way that its argument names. Tests find the guilty lines by their comments. */
+#include <assert.h>
+#include <execinfo.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define KEPT __attribute__((noinline, noipa))
+
+static int *volatile nowhere;
+static void (*volatile no_function)(void);
+static volatile int sink;
+static pthread_barrier_t started;
+
+KEPT static void step(int i)
+{
+	sink = i;
+}
+
+static inline __attribute__((always_inline)) void store(int value)
+{
+	*nowhere = value; /* guilty: segv */
+}
+
+KEPT static void faults(void)
+{
+	for (int i = 0; i < 1000; i++)
+		step(i);
+	store(1);
+	sink = 0;
+}
+
+KEPT static void asserts(void)
+{
+	assert(nowhere); /* guilty: assert */
+}
+
+KEPT static void misuses_libc(void)
+{
+	sink = (int)strlen((char *)nowhere); /* guilty: libc */
+}
+
+KEPT static void calls_null(void)
+{
+	no_function(); /* guilty: null */
+	sink = 0;
+}
+
+KEPT static void goes_deep(int levels)
+{
+	if (levels)
+		goes_deep(levels - 1);
+	else
+		faults();
+	sink = 0;
+}
+
+KEPT static void on_fault(int number)
+{
+	void *frames[16];
+	sink = backtrace(frames, 16);
+	raise(number);
+}
+
+KEPT static void on_fault_return(int number)
+{
+	step(number);
+	step(number);
+}
+
+KEPT static void *idles(void *unused)
+{
+	pthread_barrier_wait(&started);
+	pause();
+	return unused;
+}
+
+/* Fills a small ring many times over, so that a snapshot starts in here. */
+KEPT static void churns(void)
+{
+	void (*volatile indirect)(int) = step;
+	for (int i = 0; i < 200000; i++)
+		indirect(i);
+}
+
+KEPT static void churns_then_faults(void)
+{
+	churns();
+	faults();
+	sink = 0;
+}
+
+int main(int argc, char **argv)
+{
+	const char *ending = argc > 1 ? argv[1] : "exit";
+	if (strcmp(ending, "handler") == 0 || strcmp(ending, "refault") == 0) {
+		struct sigaction action = { .sa_handler = *ending == 'h' ? on_fault : on_fault_return,
+					    .sa_flags = SA_RESETHAND | SA_NODEFER };
+		sigaction(SIGSEGV, &action, NULL);
+		faults();
+	}
+	if (strcmp(ending, "threads") == 0) {
+		pthread_t thread;
+		pthread_barrier_init(&started, NULL, 2);
+		pthread_create(&thread, NULL, idles, NULL);
+		pthread_barrier_wait(&started);
+		faults();
+	}
+	if (strcmp(ending, "segv") == 0)
+		faults();
+	if (strcmp(ending, "assert") == 0)
+		asserts();
+	if (strcmp(ending, "libc") == 0)
+		misuses_libc();
+	if (strcmp(ending, "null") == 0)
+		calls_null();
+	if (strcmp(ending, "deep") == 0)
+		goes_deep(5000);
+	if (strcmp(ending, "churn") == 0)
+		churns_then_faults();
+	step(0);
+	return 7;
+}
