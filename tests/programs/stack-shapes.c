@@ -9,7 +9,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "stack_marker.h"
+#include "stack-marker.h"
 
 enum {
 	COROUTINES = 3,

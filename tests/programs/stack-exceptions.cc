@@ -2,7 +2,7 @@
 /* Reaches marker() from destructors and handlers while exceptions unwind. With an argument, throws one uncaught. */
 #include <stdexcept>
 
-#include "stack_marker.h"
+#include "stack-marker.h"
 
 struct guard {
 	KEPT ~guard()

@@ -1,0 +1,228 @@
+ptdecode(1)
+
+# NAME
+
+ptdecode - show what a program did, from its Intel PT trace
+
+# SYNOPSIS
+
+*ptdecode* _TRACE_... [*--format* _FORMAT_] [_OPTION_...]
+
+*ptdecode* _TRACE_ *--pack* *-o* _FILE_
+
+*ptdecode* _TRACE_ *--extract* _DIR_
+
+# DESCRIPTION
+
+*ptdecode* rebuilds every instruction that a traced program ran, and shows the
+result as a crash report, a profile, a listing or a picture. It runs on any
+x86-64 CPU.
+
+_TRACE_ is a file from *ptctl*(1), a perf.data file in either layout, raw PT
+bytes, or *-* for standard input. A directory stands for the files in it whose
+names end in _.bin_ or _.data_, with or without _.zst_. Tables and flame graphs
+add several traces up; reports and listings take them in turn.
+
+Decoding goes on after a gap, which is a stretch that was lost or cannot be
+decoded. Gaps show in the output where the format has a place for them, and are
+always summed up on standard error. When the reader of a pipe goes away, the
+decode ends.
+
+# FORMATS
+
+*report*
+	The default. One screen: how the program ended, the culprit, its stack, the
+	last calls and source lines, and where the other threads were.
+
+*stats*
+	Instructions, segments, the span of time, gaps and threads.
+
+*profile*
+	Each function's calls and its own instructions, counted exactly.
+
+*latency*
+	For each function, the total, median, 99th percentile and longest time from
+	entry to return, and when the longest call began. With *--function*, also a
+	histogram.
+
+*calls*
+	A line for each call: its time, thread and name, indented by depth.
+
+*branches*
+	A line for each taken branch, and for each start and interruption.
+
+*insns*
+	A line for each instruction: disassembly, function and source line.
+
+*ips*
+	Each instruction's address as 16 hexadecimal digits, and nothing else.
+
+*packets*
+	The PT packets of each ring. It needs no code.
+
+*folded*
+	_main;f;g COUNT_ for each stack, where _COUNT_ is instructions.
+
+*flamegraph*
+	The same as an SVG picture.
+
+*perfetto*
+	A timeline in Perfetto's native format, with a track for each thread.
+
+*html*
+	One page that works offline: the crash with its source, a timeline to zoom
+	and search, and the profile.
+
+# OPTIONS
+
+A flag that the chosen format has no use for is refused.
+
+## Output
+
+*-f*, *--format* _FORMAT_
+	One of the formats above.
+
+*--json*
+	For *report*, *stats*, *profile* and *latency*, a JSON document. For *calls*,
+	*branches*, *insns* and *packets*, JSON Lines. Every object at the top level
+	has _"version": 1_. Addresses are hexadecimal strings, and times nanoseconds.
+
+*-o*, *--output* _FILE_
+	Write to _FILE_ instead of standard output.
+
+*--att*
+	Disassemble in AT&T syntax instead of Intel's.
+
+*--max-size* _SIZE_
+	Drop the shortest calls until the timeline fits in _SIZE_, such as _20M_. The
+	default is 95 MiB for *perfetto* and 8 MiB for *html*.
+
+*--pack*
+	Write a copy of the trace that holds all the code that it needs, so that it
+	decodes on another machine. It needs *-o*.
+
+*--extract* _DIR_
+	Write the files that the trace holds beneath _DIR_, for perf's *--symfs* and
+	gdb's _sysroot_.
+
+## Selection
+
+*--tid* _N_
+	Only thread _N_.
+
+*--time* _A_,_B_
+	Only from _A_ to _B_, in seconds as the listings and *stats* print them.
+	Either may be empty. A report tells the story as it stood at _B_.
+
+*--function* _NAME_
+	Only calls of _NAME_, and all that they call. _NAME_ is a symbol or a
+	demangled name, with or without its parameters.
+
+*--depth* _N_
+	Only _N_ levels of calls, counted from the outermost or from *--function*.
+
+*--min-duration* _D_
+	Only calls that took at least _D_, such as _20us_. The instructions of a call
+	that is too short or too deep count as its caller's.
+
+*--last* _N_
+	Only the last _N_ lines of a listing. In a report, the number of calls and of
+	source lines, 8 by default.
+
+## Code
+
+*--elf* _FILE_[:_BASE_]
+	Use this program or library. It replaces the mapping with the same build id or
+	name. For raw bytes, _BASE_ is where its lowest segment was loaded, and is
+	inferred when it is not given.
+
+*--raw* _FILE_[:_FROM_[-_TO_]]:_BASE_
+	Use these bytes of _FILE_ as the code at _BASE_.
+
+*--symfs* _DIR_
+	Look for files beneath _DIR_.
+
+*--buildid-dir* _DIR_
+	Look in this build-id cache instead of _~/.debug_.
+
+## Raw traces
+
+These are spelt as in *ptxed*.
+
+*--pt* _FILE_[:_FROM_[-_TO_]]
+	Read these bytes of _FILE_ as raw PT.
+
+*--cpu* _F_/_M_[/_S_]
+	The recording CPU's family, model and stepping, for its errata; or *none*.
+
+*--filter:addrN_cfg* _V_, *--filter:addrN_a* _V_, *--filter:addrN_b* _V_
+	Address filter N, from 0 to 3, as it was recorded.
+
+*--mtc-freq* _N_, *--nom-freq* _N_, *--cpuid-0x15.eax* _N_, *--cpuid-0x15.ebx* _N_
+	The recording CPU's clocks.
+
+## Decoding
+
+*-j*, *--jobs* _N_
+	Decode on _N_ threads; by default, one for each CPU. The output is the same
+	for every _N_.
+
+*--engine* *fast*|*libipt*
+	Which decoder follows the flow. The default is *fast*.
+
+*--verify*
+	Run both engines, and compare them instruction by instruction.
+
+*--strict*
+	Exit with 3 when the trace has gaps or damage.
+
+*-h*, *--help*
+	Show the flags.
+
+*-V*, *--version*
+	Show the version.
+
+# EXIT STATUS
+
+*0*
+	Decoded, perhaps with gaps.
+
+*1*
+	Could not decode, or could not write the output.
+
+*2*
+	Wrong usage.
+
+*3*
+	Gaps or damage, under *--strict*.
+
+*4*
+	A difference was found.
+
+# ENVIRONMENT
+
+*DEBUGINFOD_URLS*
+	Servers to ask for files and debug information that are not on this machine.
+
+*NO_COLOR*
+	When set, a report on a terminal has no colour.
+
+# EXAMPLES
+
+See why a program crashed:
+
+	ptctl record -- ./app++
+ptdecode trace.bin
+
+Find the slowest call of _serve_, then look inside it:
+
+	ptdecode trace.bin --format latency --function serve++
+ptdecode trace.bin --format calls --function serve --min-duration 1ms
+
+Draw a flame graph:
+
+	ptdecode trace.bin --format flamegraph -o flame.svg
+
+# SEE ALSO
+
+*ptctl*(1), *ptd*(8), *perf-intel-pt*(1)
