@@ -78,3 +78,8 @@ check_stacks() {
 	assert_equal "$(ptdecode trace.bin --format folded | awk '{ sum += $NF } END { print sum }')" "$total"
 	assert_equal "$(ptdecode trace.bin --format profile --json | jq '[.functions[].instructions] | add')" "$total"
 }
+
+@test "depth stays bounded when a scheduler switches stacks by hand" {
+	ptctl record --source soft -o trace.bin -- "$(program stack-switches.c -O0 -fcf-protection=none)"
+	ptdecode trace.bin --format folded | awk -F';' '/;schedule [0-9]+$/ { seen = 1; if (NF > 30) exit 1 } END { if (!seen) exit 1 }'
+}

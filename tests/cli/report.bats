@@ -1,0 +1,93 @@
+#!/usr/bin/env bats
+# The report blames the line that a person would.
+load common
+
+setup() {
+	cd "$BATS_TEST_TMPDIR" || return
+}
+
+# record_ending ENDING [CAPTURE-FLAG...]
+record_ending() {
+	run ptctl record --source soft "${@:2}" -o trace.bin -- "$(program report-endings.c -O2)" "$1"
+	ptdecode trace.bin --json >report.json
+}
+
+line_of() {
+	grep -n "$1" "$PTD_SOURCE/tests/programs/${2:-report-endings.c}" | cut -d: -f1
+}
+
+assert_report() {
+	assert_equal "$(jq -r "$1" report.json)" "$2"
+}
+
+CRASH='.crash | "\(.signal) \(.culprit):\(.line) \(.stack[:(.stack | index("main")) + 1] | join(" "))"'
+
+@test "a fault is blamed on its line, through inlining, with the loop before it folded" {
+	record_ending segv
+	assert_report "$CRASH" "SIGSEGV store:$(line_of 'guilty: segv') store faults main"
+	assert_report '.crash | "\(.address) \(.comm) \(.pid == .tid) \(.stack_complete)"' '0x0 report-endings true true'
+	assert_report '.last_calls[-1] | "\(.function) \(.ends_loop.repeats)"' 'step 1000'
+	assert_report '.last_lines[-1].line' "$(line_of 'guilty: segv')"
+
+	run ptdecode trace.bin
+	assert_line --regexp '^Crash +report-endings \(pid [0-9]+\) died of SIGSEGV at address 0x0$'
+	assert_line --partial '*nowhere = value;'
+	assert_line --regexp '^ +step +\(1,000 times\)$'
+	refute_output --partial $'\e'
+	assert [ "${#lines[@]}" -le 40 ]
+}
+
+@test "a failed assert names the user's line" {
+	record_ending assert
+	assert_report "$CRASH" "SIGABRT asserts:$(line_of 'guilty: assert') asserts main"
+	assert_report '.last_calls[-1].function' __assert_fail@plt
+}
+
+@test "an uncaught throw names the user's line" {
+	run ptctl record --source soft -o trace.bin -- "$(program stack-exceptions.cc -O2)" uncaught
+	ptdecode trace.bin --json >report.json
+	assert_report '.crash | "\(.signal) \(.culprit):\(.line) \(.ended_by)"' \
+		"SIGABRT thrower(int):$(line_of 'the throw' stack-exceptions.cc) __cxa_throw"
+}
+
+@test "a fault inside libc, or a call to nowhere, is blamed on the caller" {
+	record_ending libc
+	assert_report '.crash | "\(.culprit):\(.line) \(.stack[1])"' "misuses_libc:$(line_of 'guilty: libc') misuses_libc"
+	record_ending null
+	assert_report "$CRASH" "SIGSEGV calls_null:$(line_of 'guilty: null') calls_null main"
+}
+
+@test "the story ends at the first fault, whether its handler raises it again or returns" {
+	for ending in handler refault; do
+		record_ending "$ending"
+		assert_report "$CRASH" "SIGSEGV store:$(line_of 'guilty: segv') store faults main"
+		assert_report '.last_calls[-1] | "\(.function) \(.ends_loop.repeats)"' 'step 1000'
+	done
+}
+
+@test "deep recursion still fits a screen" {
+	record_ending deep
+	assert_report '.crash | .omitted_frames + (.stack | map(select(. == "goes_deep")) | length)' 5001
+	run ptdecode trace.bin
+	assert_line --regexp '^  goes_deep .* \(5,000 frames\)$'
+	assert [ "${#lines[@]}" -le 40 ]
+}
+
+@test "the report says where the other threads were" {
+	record_ending threads
+	assert_report '.other_threads | map(.function) | join(" ")' idles
+}
+
+@test "an exit is no crash" {
+	record_ending exit
+	assert_report '"\(.version) \(.crash) \(.exit_code) \(.last_calls[-1].function)"' '1 null 7 step'
+}
+
+@test "a snapshot learns its outer frames from returns, and says that the rest are unknown" {
+	record_ending churn --mode snapshot --size 64K --on crash
+	assert_report '"\(.overwritten) \(.crash.stack_complete) \(.crash.stack | join(" "))"' \
+		'true false store faults churns_then_faults'
+	run ptdecode trace.bin --format folded
+	assert_line --regexp '^\[unknown callers\];churns_then_faults;churns;step [0-9]+$'
+	refute_line --regexp '^\[unknown callers\];(churns|step)[; ]'
+}
