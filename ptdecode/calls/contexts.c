@@ -20,7 +20,7 @@ static struct saved_stack take_saved(saved_stack_list *list, size_t index)
 static void save(struct stacks *stacks, saved_stack_list *list)
 {
 	const frame_list *frames = frames_of(stacks);
-	if (frames->count > MAX_SAVED_FRAMES)
+	if (frames->count <= FIRST_FRAME || frames->count > MAX_SAVED_FRAMES)
 		return;
 	if (list->count == MAX_SAVED_STACKS)
 		free(take_saved(list, 0).frames.items);

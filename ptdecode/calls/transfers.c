@@ -91,29 +91,39 @@ static void switch_context(struct stacks *stacks, const struct transfer *transfe
 	}
 }
 
-static void take_jump(struct stacks *stacks, const struct transfer *transfer, bool is_indirect)
+/* False when the jump is an ordinary one, which leaves the frames beneath the top as they are. */
+static bool take_nonlocal_jump(struct stacks *stacks, const struct transfer *transfer)
 {
 	const struct frame *top = top_of(stacks);
 	const struct function *function = whole_of(transfer);
-	bool unwinds = is_indirect && (top->role == ROLE_UNWIND || is_in_longjmp(frames_of(stacks)));
-	bool is_stub = top->function && top->function->kind == FUNCTION_PLT_STUB;
-
-	if (function == top->function)
-		return;
-	if (is_indirect && top->role == ROLE_SWITCH) {
+	if (top->role == ROLE_SWITCH) {
 		switch_context(stacks, transfer);
-	} else if (is_stub || (may_be_entry(transfer) && (transfer->to_entry || !unwinds))) {
-		replace_top(stacks, function, FRAME_TAIL_CALLED);
-	} else if (is_indirect && transfer->to == top->return_address) {
-		pop_frame(stacks, FRAME_RETURNED);
-	} else if (unwinds) {
+		return true;
+	}
+	if (transfer->to_entry && may_be_entry(transfer))
+		return false;
+	if (top->function && top->function->kind == FUNCTION_PLT_STUB)
+		return false;
+
+	if (top->role == ROLE_UNWIND || is_in_longjmp(frames_of(stacks))) {
 		if (!unwind_to(stacks, function))
 			restart_in(stacks, function);
-	} else if (!is_indirect || function == top->replaced ||
-		   !(switch_to_parked(stacks, transfer) || unwind_to(stacks, function))) {
-		/* Code that two functions share, or a cold part that has no name to say whose it is. */
-		replace_top(stacks, function, FRAME_TAIL_CALLED);
+		return true;
 	}
+	if (transfer->to && transfer->to == top->return_address) {
+		pop_frame(stacks, FRAME_RETURNED);
+		return true;
+	}
+	/* A cold part that has no name to say whose it is jumps back into the function that it replaced. */
+	if (may_be_entry(transfer) || function == top->replaced)
+		return false;
+	return switch_to_parked(stacks, transfer) || unwind_to(stacks, function);
+}
+
+static void take_jump(struct stacks *stacks, const struct transfer *transfer, bool is_indirect)
+{
+	if (whole_of(transfer) != top_of(stacks)->function && !(is_indirect && take_nonlocal_jump(stacks, transfer)))
+		replace_top(stacks, whole_of(transfer), FRAME_TAIL_CALLED);
 }
 
 /* A retpoline calls into itself, overwrites the return address and returns: an indirect jump, or with two, a call. */
@@ -162,7 +172,10 @@ static void take_return(struct stacks *stacks, const struct transfer *transfer)
 
 	if (top->role == ROLE_SWITCH && transfer->to) {
 		switch_context(stacks, transfer);
-	} else if (!transfer->to || transfer->to == top->return_address) {
+		return;
+	}
+
+	if (!transfer->to || transfer->to == top->return_address) {
 		pop_frame(stacks, FRAME_RETURNED);
 	} else if (top->inner_calls) {
 		take_inner_return(stacks, transfer);

@@ -15,7 +15,8 @@ tidy_stacks() {
 # true_stacks PROGRAM: turns the program's output into names.
 true_stacks() {
 	tr ' ' '\n' <printed | grep ^0x | sort -u >addresses
-	addr2line -C -f -e "$1" <addresses | sed -n 's/[ (].*//; s/\.cold$//; p; n' | paste addresses - >names
+	addr2line -C -f -e "$1" <addresses | sed -n 's/[ (].*//; s/\.cold$//; p; n' >functions
+	paste addresses functions >names
 	awk 'NR == FNR { name[$1] = $2; next } { for (i = 1; i <= NF; i++) printf "%s ", $i == "0" ? "-" : name[$i]; print "" }' \
 		names printed | tidy_stacks
 }
