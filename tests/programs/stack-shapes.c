@@ -112,7 +112,7 @@ KEPT static void sets_jump(int levels, int is_outermost)
 }
 
 static sigjmp_buf before_signal;
-static volatile char *guarded;
+static volatile char *volatile guarded;
 
 KEPT static void on_signal(int number)
 {
@@ -120,7 +120,7 @@ KEPT static void on_signal(int number)
 	if (number == SIGUSR1)
 		raise(SIGUSR2);
 	if (number == SIGSEGV)
-		mprotect((void *)guarded, PAGE, PROT_WRITE); /* NOLINT(bugprone-signal-handler): a plain system call */
+		mprotect((void *)guarded, PAGE, PROT_READ | PROT_WRITE); /* NOLINT(bugprone-signal-handler): a plain system call */
 	if (number == SIGALRM)
 		siglongjmp(before_signal, 1);
 	marker();
