@@ -7,9 +7,9 @@
 #include <sys/pidfd.h>
 
 #include "base/cleanup.h"
+#include "ptd/process.h"
 
 enum {
-	PROC_PATH_MAX = 64,
 	PID_TEXT_MAX = 16,
 };
 
@@ -23,11 +23,19 @@ static bool push_number(struct pid_list *list, const char *text)
 
 bool task_list_threads(pid_t pid, struct pid_list *list)
 {
-	char path[PROC_PATH_MAX];
-	snprintf(path, sizeof(path), "/proc/%d/task", pid);
-	AUTO(closedirp) DIR *folder = opendir(path);
+	AUTO(closedirp) DIR *folder = opendir(proc_path(pid, "task").text);
 	for (const struct dirent *entry; folder && (entry = readdir(folder));)
 		if (!push_number(list, entry->d_name))
+			return false;
+	return true;
+}
+
+bool task_list_file(const char *path, struct pid_list *list)
+{
+	char word[PID_TEXT_MAX];
+	AUTO(fclosep) FILE *file = fopen(path, "re");
+	while (file && fscanf(file, "%15s", word) == 1)
+		if (!push_number(list, word))
 			return false;
 	return true;
 }
@@ -37,14 +45,9 @@ bool task_list_children(pid_t pid, struct pid_list *list)
 	AUTO(pid_list_free) struct pid_list threads = { 0 };
 	if (!task_list_threads(pid, &threads))
 		return false;
-	VEC_FOREACH(tid, &threads.pids) {
-		char path[PROC_PATH_MAX], child[PID_TEXT_MAX];
-		snprintf(path, sizeof(path), "/proc/%d/task/%d/children", pid, *tid);
-		AUTO(fclosep) FILE *file = fopen(path, "re");
-		while (file && fscanf(file, "%15s", child) == 1)
-			if (!push_number(list, child))
-				return false;
-	}
+	VEC_FOREACH(tid, &threads.pids)
+		if (!task_list_file(proc_path(pid, "task/%d/children", *tid).text, list))
+			return false;
 	return true;
 }
 

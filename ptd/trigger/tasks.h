@@ -18,6 +18,7 @@ static inline void pid_list_free(struct pid_list *list)
 /* These append to `list`, and are false when memory ran out. */
 bool task_list_threads(pid_t pid, struct pid_list *list);
 bool task_list_children(pid_t pid, struct pid_list *list);
+bool task_list_file(const char *path, struct pid_list *list); /* one of numbers, such as cgroup.procs */
 
 /* True for a zombie too. */
 bool task_has_ended(pid_t pid);
