@@ -12,24 +12,17 @@
 #include "base/error.h"
 #include "libptbuf/trace/crc32c.h"
 #include "libptbuf/trace/writer.h"
+#include "ptctl/output.h"
 
 struct mapped_file {
 	const uint8_t *bytes;
 	size_t size;
-	mode_t mode;
-};
-
-/* A file that takes the place of another, whole or not at all. */
-struct replacement {
-	char path[PATH_MAX];
-	FILE *file;
 };
 
 /* Where the records of a trace that we wrote ourselves are being copied to. */
 struct sharing {
 	const char *path;
 	int folder_length;
-	mode_t mode;
 	struct trace_writer *writer;
 	struct trace_records image; /* the IMAGE and its ranges so far */
 };
@@ -52,34 +45,7 @@ static int map_file(const char *path, struct mapped_file *ret, struct ptbuf_erro
 	void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
 	if (bytes == MAP_FAILED)
 		return FAIL_ERRNO(error, "cannot read %s", path);
-	*ret = (struct mapped_file){ bytes, status.st_size, status.st_mode & ACCESSPERMS };
-	return 0;
-}
-
-static void abandon_replacement(struct replacement *replacement)
-{
-	fclosep(&replacement->file);
-	if (*replacement->path)
-		unlink(replacement->path);
-}
-
-static int begin_replacement(const char *path, mode_t mode, struct replacement *ret, struct ptbuf_error *error)
-{
-	snprintf(ret->path, sizeof(ret->path), "%s.XXXXXX", path);
-	AUTO(closep) int fd = mkostemp(ret->path, O_CLOEXEC);
-	if (fd < 0)
-		*ret->path = '\0';
-	if (fd < 0 || fchmod(fd, mode) < 0 || !(ret->file = fdopen(fd, "w")))
-		return FAIL_ERRNO(error, "cannot write beside %s", path);
-	TAKE_FD(fd);
-	return 0;
-}
-
-static int commit_replacement(struct replacement *replacement, const char *path, struct ptbuf_error *error)
-{
-	if (ferror(replacement->file) || fclose(TAKE(replacement->file)) != 0 || rename(replacement->path, path) < 0)
-		return FAIL_ERRNO(error, "cannot write %s", path);
-	*replacement->path = '\0';
+	*ret = (struct mapped_file){ bytes, status.st_size };
 	return 0;
 }
 
@@ -96,12 +62,11 @@ static int store_image(const struct sharing *sharing, const char *name, struct p
 	AUTO(unmap_file) struct mapped_file stored = {};
 	if (map_file(path, &stored, NULL) == 0 && stored.size == size && memcmp(stored.bytes, bytes, size) == 0)
 		return 0;
-	AUTO(abandon_replacement) struct replacement replacement = {};
-	int r = begin_replacement(path, sharing->mode, &replacement, error);
-	if (r < 0)
-		return r;
-	fwrite(bytes, 1, size, replacement.file);
-	return commit_replacement(&replacement, path, error);
+	AUTO(output_close) struct output output = NO_OUTPUT;
+	int r = output_open(&output, path, error);
+	if (r >= 0)
+		r = output_write(&output, bytes, size, error);
+	return r < 0 ? r : output_commit(&output, error);
 }
 
 /* Writes a link in place of the image that has been gathered, which is named after its contents. */
@@ -227,16 +192,17 @@ static int copy_records(struct sharing *sharing, const struct mapped_file *trace
 	return FAIL(error, -EBADMSG, "%s is not a whole trace, so it keeps its embedded files", sharing->path);
 }
 
-static int write_shared(const char *path, const struct mapped_file *trace, FILE *out, struct ptbuf_error *error)
+static int write_shared(const char *path, const struct mapped_file *trace, const struct output *out,
+			struct ptbuf_error *error)
 {
 	struct trace_setup setup;
 	if (!read_setup(trace, &setup))
 		return FAIL(error, -EBADMSG, "%s is not a trace file that this ptctl can rewrite", path);
 	AUTO(trace_writer_freep) struct trace_writer *writer = NULL;
-	int r = trace_writer_open(fileno(out), TRACE_LAYOUT_FILE, &setup, &writer, error);
+	int r = trace_writer_open(out->fd, TRACE_LAYOUT_FILE, &setup, &writer, error);
 	if (r < 0)
 		return r;
-	struct sharing sharing = { path, basename(path) - path, trace->mode, writer, {} };
+	struct sharing sharing = { path, basename(path) - path, writer, {} };
 	r = copy_records(&sharing, trace, error);
 	trace_records_free(&sharing.image);
 	return r;
@@ -244,7 +210,8 @@ static int write_shared(const char *path, const struct mapped_file *trace, FILE 
 
 DEFINE_CLEANUP(ZSTD_CCtx *, ZSTD_freeCCtx)
 
-static int write_compressed(const char *path, const struct mapped_file *trace, FILE *out, struct ptbuf_error *error)
+static int write_compressed(const char *path, const struct mapped_file *trace, const struct output *out,
+			    struct ptbuf_error *error)
 {
 	AUTO(ZSTD_freeCCtxp) ZSTD_CCtx *packer = ZSTD_createCCtx();
 	AUTO(freep) void *buffer = malloc(ZSTD_CStreamOutSize());
@@ -256,8 +223,9 @@ static int write_compressed(const char *path, const struct mapped_file *trace, F
 		left = ZSTD_compressStream2(packer, &packed, &plain, ZSTD_e_end);
 		if (ZSTD_isError(left))
 			return FAIL(error, -EIO, "cannot compress %s: %s", path, ZSTD_getErrorName(left));
-		if (fwrite(buffer, 1, packed.pos, out) != packed.pos)
-			return FAIL_ERRNO(error, "cannot write %s", path);
+		int r = output_write(out, buffer, packed.pos, error);
+		if (r < 0)
+			return r;
 	}
 	return 0;
 }
@@ -265,21 +233,21 @@ static int write_compressed(const char *path, const struct mapped_file *trace, F
 static int rewrite(const char *path, typeof(write_shared) *write_anew, struct ptbuf_error *error)
 {
 	AUTO(unmap_file) struct mapped_file trace = {};
-	AUTO(abandon_replacement) struct replacement replacement = {};
+	AUTO(output_close) struct output output = NO_OUTPUT;
 	int r = map_file(path, &trace, error);
 	if (r < 0)
 		return r;
-	r = begin_replacement(path, trace.mode, &replacement, error);
+	r = output_open(&output, path, error);
 	if (r >= 0)
-		r = write_anew(path, &trace, replacement.file, error);
-	return r < 0 ? r : commit_replacement(&replacement, path, error);
+		r = write_anew(path, &trace, &output, error);
+	return r < 0 ? r : output_commit(&output, error);
 }
 
 int archive_trace(const char *path, bool share_images, bool compress, struct ptbuf_error *error)
 {
 	if (!share_images && !compress)
 		return 0;
-	/* A link, such as /dev/stdout, must not be what gets replaced. */
+	/* The shared files go beside the trace itself, not beside a link to it. */
 	AUTO(freep) char *file = realpath(path, NULL);
 	if (!file)
 		return FAIL_ERRNO(error, "cannot find %s", path);

@@ -40,15 +40,22 @@ static int add_rules(FILE *selection, char sign, char *const *globs, struct ptbu
 	return 0;
 }
 
-int soft_listen(char *const *only, char *const *skip, char **ret_selection, struct ptbuf_error *error)
+int soft_listen(struct ptbuf_error *error)
 {
 	/* Binding to no name has the kernel pick a free abstract one. */
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	socklen_t length = sizeof(address);
+
 	AUTO(closep) int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address.sun_family)) < 0 ||
-	    getsockname(fd, (struct sockaddr *)&address, &length) < 0)
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address.sun_family)) < 0)
 		return FAIL_ERRNO(error, "cannot make a socket for the soft source");
+	return TAKE_FD(fd);
+}
+
+int soft_selection(int channel, char *const *only, char *const *skip, char **ret, struct ptbuf_error *error)
+{
+	struct sockaddr_un address = {};
+	if (getsockname(channel, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
+		return FAIL_ERRNO(error, "cannot name the soft source's socket");
 
 	AUTO(freep) char *text = NULL;
 	size_t size;
@@ -63,8 +70,8 @@ int soft_listen(char *const *only, char *const *skip, char **ret_selection, stru
 		return r;
 	if (fclose(TAKE(selection)) != 0)
 		return FAIL_NO_MEMORY(error);
-	*ret_selection = TAKE(text);
-	return TAKE_FD(fd);
+	*ret = TAKE(text);
+	return 0;
 }
 
 void soft_exec(const char *selection, char *const *argv)

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/* A file that takes the place of an older one only when told to, so that a failure loses nothing. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "ptd/control/message.h"
+
+struct output {
+	int fd;
+	bool is_regular;          /* otherwise it is a pipe or a device, and is written directly */
+	char path[PATH_MAX];      /* with links resolved */
+	char temporary[PATH_MAX]; /* empty once there is none */
+};
+
+#define NO_OUTPUT ((struct output){ .fd = -1 })
+
+/* "-" is standard output. */
+int output_open(struct output *output, const char *path, struct ptbuf_error *error);
+
+/* Opens it, unless `path` is NULL, and adds it to a request. */
+int output_add_to(struct output *output, const char *path, struct message *request, struct ptbuf_error *error);
+
+int output_write(const struct output *output, const void *bytes, size_t size, struct ptbuf_error *error);
+
+/* Puts the file in place. It may still be written afterwards. Does nothing the second time, or to NO_OUTPUT. */
+int output_commit(struct output *output, struct ptbuf_error *error);
+
+/* Removes the file unless it was committed. */
+void output_close(struct output *output);
+
+/* For an output that ptd writes after ptctl has gone, or as it comes. */
+int output_refuse_compression(const char *path, struct ptbuf_error *error);
+
+bool names_compressed_file(const char *path);
