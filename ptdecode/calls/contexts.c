@@ -63,13 +63,12 @@ void park_context(struct stacks *stacks)
 	thread->frames_undecided = 0;
 }
 
-static bool same_calls(const frame_list *a, const frame_list *b)
+static bool same_functions(const frame_list *a, const frame_list *b)
 {
 	if (a->count != b->count)
 		return false;
 	for (size_t i = FIRST_FRAME; i < a->count; i++)
-		if (a->items[i].function != b->items[i].function ||
-		    a->items[i].return_address != b->items[i].return_address)
+		if (a->items[i].function != b->items[i].function)
 			return false;
 	return true;
 }
@@ -90,7 +89,7 @@ static enum match find_parked(const saved_stack_list *parked, size_t nth, uint64
 			continue;
 		if (match == MATCH_NONE)
 			*ret_index = i;
-		else if (!same_calls(frames, &parked->items[*ret_index].frames))
+		else if (!same_functions(frames, &parked->items[*ret_index].frames))
 			return MATCH_SEVERAL;
 		match = MATCH_ONE;
 	}
@@ -142,7 +141,7 @@ bool inherit_fork(struct stacks *stacks, uint64_t ip)
 		struct saved_stack saved = take_saved(&stacks->forks, i);
 		bool ambiguous = false;
 		VEC_FOREACH(other, &stacks->forks)
-			ambiguous |= other->ip == ip && !same_calls(&other->frames, &saved.frames);
+			ambiguous |= other->ip == ip && !same_functions(&other->frames, &saved.frames);
 		VEC_FOREACH(frame, &saved.frames)
 			frame->guessed |= ambiguous && frame->function && frame->role != ROLE_FORK;
 		restore(stacks, saved, 0);

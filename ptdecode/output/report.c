@@ -199,7 +199,7 @@ static size_t count_telling_frames(const struct story *story)
 	for (size_t i = 0; i < count; i++)
 		if (strcmp(story->stack.items[i].name, "main") == 0)
 			return i + 1;
-	return count ?: story->stack.count;
+	return count || (story->end && !story->end->crashed) ? count : story->stack.count;
 }
 
 static void write_stack(const struct report *report, size_t max_lines)

@@ -160,7 +160,7 @@ KEPT static void yield_and_mark(void)
 	STAY();
 }
 
-KEPT static void shallow_coroutine(void)
+KEPT static void usual_coroutine(void)
 {
 	marker();
 	yield_and_mark();
@@ -168,10 +168,12 @@ KEPT static void shallow_coroutine(void)
 	STAY();
 }
 
-KEPT static void deep_coroutine(void)
+KEPT static void other_coroutine(void)
 {
-	yield();
-	shallow_coroutine();
+	for (int i = 0; i < 3; i++) {
+		yield();
+		leaf();
+	}
 	STAY();
 }
 
@@ -183,7 +185,7 @@ KEPT static void schedules(void)
 		getcontext(&coroutines[i]);
 		coroutines[i].uc_stack = (stack_t){ .ss_sp = stacks[i], .ss_size = sizeof(stacks[i]) };
 		coroutines[i].uc_link = &scheduler;
-		makecontext(&coroutines[i], i == 1 ? deep_coroutine : shallow_coroutine, 0);
+		makecontext(&coroutines[i], i == 1 ? other_coroutine : usual_coroutine, 0);
 	}
 	for (const char *turn = "0122100211"; *turn; turn++) {
 		running = *turn - '0';
