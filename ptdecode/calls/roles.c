@@ -26,8 +26,10 @@ static const char *const *const symbols[] = {
 };
 
 static const char *const *const runtime_files =
-	NAMES("libc.so*", "libc-2.*", "ld-linux*", "ld-2.*", "ld-musl*", "libm.so*", "libpthread*", "libdl.so*",
+	NAMES("libc.so*", "libc-2.*", "libm.so*", "libpthread*", "libdl.so*",
 	      "libstdc++.so*", "libc++.so*", "libc++abi.so*", "libgcc_s.so*", "libunwind.so*", "vgpreload_*", "[vdso]");
+
+static const char *const *const loaders = NAMES("ld-linux*", "ld-2.*", "ld-musl*");
 
 static bool is_among(const char *name, const char *const *patterns)
 {
@@ -60,5 +62,10 @@ enum function_role function_role(const struct function *function)
 
 bool function_is_runtime(const struct function *function)
 {
-	return is_among(basename(image_path(function->image)), runtime_files);
+	return is_among(basename(image_path(function->image)), runtime_files) || function_is_in_loader(function);
+}
+
+bool function_is_in_loader(const struct function *function)
+{
+	return is_among(basename(image_path(function->image)), loaders);
 }

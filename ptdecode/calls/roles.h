@@ -23,3 +23,4 @@ enum function_role function_role(const struct function *function);
 
 /* Whether the function is in libc, the loader, the vdso or a compiler's support library. */
 bool function_is_runtime(const struct function *function);
+bool function_is_in_loader(const struct function *function);

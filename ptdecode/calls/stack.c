@@ -48,15 +48,21 @@ void stacks_learn_from(struct stacks *stacks, const struct stacks *earlier)
 	stacks->earlier = earlier;
 }
 
-bool stacks_run_starts_midway(const struct stacks *stacks, const struct flow_run *run)
+/* Whether the start of a thread that is seen in `own`, or of any thread for NULL, may have been overwritten. */
+static bool is_overwritten(const struct stacks *stacks, const struct trace_stream *own)
 {
 	for (size_t i = 0; i < trace_stream_count(stacks->trace); i++) {
 		const struct trace_stream *stream = trace_stream(stacks->trace, i);
-		if ((stream == run->stream || stream->tid < 0) && stream->chunks.count &&
+		if ((!own || stream == own || stream->tid < 0) && stream->chunks.count &&
 		    stream->chunks.items[0].before == TRACE_BREAK_OVERWRITTEN)
 			return true;
 	}
-	return trace_pt_setup(stacks->trace)->address_ranges[0].kind || !space_exec_count(run->space);
+	return false;
+}
+
+bool stacks_saw_all_begin(const struct stacks *stacks)
+{
+	return stacks->saw_launch && !is_overwritten(stacks, NULL);
 }
 
 static struct thread_state *add_thread(struct stacks *stacks, const struct flow_run *run)
@@ -68,7 +74,6 @@ static struct thread_state *add_thread(struct stacks *stacks, const struct flow_
 
 	thread->stack.thread = run->thread;
 	thread->exec_count = space_exec_count(run->space);
-	thread->starts_midway = stacks_run_starts_midway(stacks, run);
 	return *slot = TAKE(thread);
 }
 
@@ -78,7 +83,6 @@ static void start_new_program(struct stacks *stacks, uint32_t exec_count)
 	pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
 	saved_stacks_free(&thread->parked);
 	thread->exec_count = exec_count;
-	thread->starts_midway &= !thread->begun || thread->stop == STOP_GAP;
 	thread->first_callers_closed |= thread->begun;
 	thread->begun = false;
 	thread->pending_function = NULL;
@@ -100,6 +104,18 @@ int stacks_run(struct stacks *stacks, const struct flow_run *run)
 	return stacks->failure;
 }
 
+/* Symbols may not say so, but a program starts in the loader, and its threads where they first show. */
+static bool is_at_birth(struct stacks *stacks, const struct function *function)
+{
+	const struct thread_state *thread = stacks->current;
+	if (!function || role_of(stacks, function) == ROLE_FORK ||
+	    (!thread->stack.instructions && is_overwritten(stacks, thread->stack.stream)))
+		return false;
+	if (function_is_in_loader(function) || role_of(stacks, function) == ROLE_THREAD_START)
+		stacks->saw_launch |= thread->stack.thread->tid == thread->stack.thread->pid && !thread->stack.last_gap;
+	return stacks->saw_launch && thread->stop != STOP_GAP;
+}
+
 /* The thread's first instruction is at `ip`. */
 static void begin(struct stacks *stacks, const struct function *function, uint64_t ip)
 {
@@ -112,8 +128,7 @@ static void begin(struct stacks *stacks, const struct function *function, uint64
 	thread->begun = true;
 	if (inherit_fork(stacks, ip))
 		return;
-	if (role_of(stacks, outermost) != ROLE_THREAD_START &&
-	    (thread->starts_midway || thread->stop == STOP_GAP || role_of(stacks, function) == ROLE_FORK))
+	if (!is_at_birth(stacks, function) && role_of(stacks, outermost) != ROLE_THREAD_START)
 		push_unknown_callers(stacks);
 
 	uint64_t return_address = 0;
@@ -257,7 +272,8 @@ int stacks_event(struct stacks *stacks, const struct flow_event *event)
 		break;
 	case FLOW_EVENT_GAP:
 	case FLOW_EVENT_OLDEST:
-		thread->stop = STOP_GAP;
+		if (thread->begun || event->type == FLOW_EVENT_GAP)
+			thread->stop = STOP_GAP;
 		thread->pending_function = NULL;
 		thread->stack.ip = event->ip;
 		if (!misses_code)

@@ -101,8 +101,8 @@ struct call_stack *stacks_current(const struct stacks *stacks);
 /* NULL for a thread that has not run. */
 struct call_stack *stacks_of_thread(const struct stacks *stacks, const struct trace_thread *thread);
 
-/* Whether a thread that first shows in this run is likely to be in the middle of its life. */
-bool stacks_run_starts_midway(const struct stacks *stacks, const struct flow_run *run);
+/* Once something has run: whether every thread can be expected to show from its first instruction. */
+bool stacks_saw_all_begin(const struct stacks *stacks);
 
 /* Has each thread start beneath the callers that it was seen to return to in an earlier pass, which must outlive it. */
 void stacks_learn_from(struct stacks *stacks, const struct stacks *earlier);

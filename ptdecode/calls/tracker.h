@@ -48,7 +48,6 @@ struct thread_state {
 	enum flow_stop stop;
 	uint32_t exec_count;
 	bool begun;
-	bool starts_midway;
 
 	VEC(struct caller) first_callers; /* of the function that the trace found running, innermost first */
 	bool first_callers_closed;
@@ -72,6 +71,7 @@ struct stacks {
 	struct thread_state *current;
 	VEC(uint8_t) roles; /* by function index */
 	saved_stack_list forks;
+	bool saw_launch; /* of a program, from its first instruction */
 	int failure;
 };
 

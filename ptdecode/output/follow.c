@@ -3,47 +3,24 @@
 
 #include "base/text.h"
 
-struct scout {
-	struct stacks *stacks;
-	bool started;
-};
-
-static int scout_run(void *context, const struct flow_run *run)
+static int scout_run(void *stacks, const struct flow_run *run)
 {
-	struct scout *scout = context;
-	if (!TAKE_AND_SET(scout->started, true) && !stacks_run_starts_midway(scout->stacks, run))
-		return FLOW_STOP;
-	return stacks_run(scout->stacks, run);
-}
-
-static int scout_event(void *context, const struct flow_event *event)
-{
-	return stacks_event(((struct scout *)context)->stacks, event);
-}
-
-static int scout_hops(void *context, const struct flow_hop *hops, size_t count)
-{
-	return stacks_hops(((struct scout *)context)->stacks, hops, count);
+	return stacks_saw_all_begin(stacks) ? FLOW_STOP : stacks_run(stacks, run);
 }
 
 /* A trace that starts midway names its outer frames only as they are returned to, so look ahead for those. */
 static int scout_callers(struct job *job, struct stacks **ret)
 {
-	struct scout scout = { .stacks = *ret = stacks_new(job->trace, NULL) };
-	if (!scout.stacks)
+	*ret = stacks_new(job->trace, NULL);
+	if (!*ret)
 		return -ENOMEM;
 	if (!trace_is_complete(job->trace))
 		return 0;
 
 	struct flow_options whole = job->request->flow;
 	whole.from_time = whole.to_time = 0;
-	struct flow_sink sink = {
-		.detail = FLOW_CALLS,
-		.context = &scout,
-		.run = scout_run,
-		.event = scout_event,
-		.hops = scout_hops,
-	};
+	struct flow_sink sink = stacks_sink(*ret, false);
+	sink.run = scout_run;
 	return job_look(job, &whole, &sink);
 }
 

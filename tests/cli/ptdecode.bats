@@ -10,7 +10,7 @@ setup() {
 	cd "$BATS_TEST_TMPDIR" || return
 	printf '\x90\xff\xe0' >code
 	local psb='\x02\x82\x02\x82\x02\x82\x02\x82' at='\x00\x10\x00\x00\x00\x00'
-	local start="$psb$psb\x99\x01\x02\x23\x71$at" round="\x6d$at" overflow="\x02\xf3\x7d$at" stop='\x01'
+	local start="$psb$psb\x99\x01\x02\x23\x71$at" round="\x6d$at" overflow="\x02\xf3\x7d$at" stop='\x61\x00\x20\x00\x00\x00\x00'
 	printf %b "$start$round$stop" >whole.pt
 	printf %b "$start$round$overflow$round$stop" >lossy.pt
 	RAW=(--raw code:0x1000)
@@ -84,7 +84,7 @@ refuses() {
 	run ptdecode - "${RAW[@]}" --format insns --last 2 --att <whole.pt
 	assert_output --regexp $'^ +1000  nop .*\n +1001  jmp \\*?%rax '
 	assert_equal "$(ptdecode whole.pt "${RAW[@]}" --format branches --json | jq -r '"\(.kind) \(.from) \(.to)"')" \
-		$'start null 0x1000\njmp 0x1001 0x1000\njmp 0x1001 null'
+		$'start null 0x1000\njmp 0x1001 0x1000\njmp 0x1001 0x2000'
 	assert_equal "$(ptdecode --pt whole.pt --format packets --json | jq -r '"\(.offset):\(.type)"' | xargs)" \
 		'0:psb 16:mode.exec 18:psbend 20:tip.pge 27:tip 34:tip.pgd'
 }

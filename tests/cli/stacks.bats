@@ -52,21 +52,21 @@ check_stacks() {
 }
 
 @test "stacks are true through PLT and ifunc stubs, signals, longjmp, swapcontext and fork, at -O0" {
-	check_stacks stack-shapes.c 46 -O0
+	check_stacks stack-shapes.c 47 -O0
 }
 
 @test "stacks are true through those, tail calls and cold parts, at -O2" {
-	check_stacks stack-shapes.c 46 -O2
+	check_stacks stack-shapes.c 47 -O2
 	nm "$(program stack-shapes.c -O2)" | grep -q has_cold_part.cold
 	assert_equal "$(head -n 1 decoded)" "main leaf marker"
 }
 
 @test "stacks are true through retpolines and return thunks" {
-	check_stacks stack-shapes.c 46 -O0 -fcf-protection=none -mindirect-branch=thunk -mfunction-return=thunk
+	check_stacks stack-shapes.c 47 -O0 -fcf-protection=none -mindirect-branch=thunk -mfunction-return=thunk
 }
 
 @test "stacks are true through inline retpolines" {
-	check_stacks stack-shapes.c 46 -O2 -fcf-protection=none -mindirect-branch=thunk-inline -fno-plt
+	check_stacks stack-shapes.c 47 -O2 -fcf-protection=none -mindirect-branch=thunk-inline -fno-plt
 }
 
 @test "stacks are true through exceptions, at -O0" {
