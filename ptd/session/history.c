@@ -250,11 +250,14 @@ void history_add(struct history *history, const struct perf_event_header *record
 	history->bytes += sizeof(*entry) + record->size;
 	append(history, process, entry);
 
+	bool ends = record->type == PERF_RECORD_EXIT && task->pid == task->tid;
+	if (ends)
+		process->end_time = sample_id_of(record)->time;
 	if (is_process_fork(record))
 		inherit(history, process, task->ppid);
 	else if (record->type == PERF_RECORD_COMM && comm->pid == comm->tid)
 		snprintf(process->comm, sizeof(process->comm), "%s", (const char *)(comm + 1));
-	else if (record->type == PERF_RECORD_EXIT && task->pid == task->tid)
+	else if (ends)
 		history_end(history, process);
 	if (process->entries.count > 2 * MAX(process->compacted_count, RECENT_ENTRIES))
 		compact(history, process);

@@ -16,6 +16,7 @@ struct traced_process {
 	bool is_first;      /* it was attached to, and not inherited */
 	bool has_ended;     /* or tracing of it has */
 	bool exit_was_told; /* with its status */
+	uint64_t end_time;  /* of its EXIT record, or 0 */
 	VEC(struct history_entry *) entries;
 	size_t compacted_count;
 };

@@ -1,0 +1,299 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptd/control/requests.h"
+
+#include <fcntl.h>
+
+#include "base/error.h"
+#include "ptd/session/recording.h"
+#include "ptd/session/session.h"
+
+/* Someone outside the group may still join a session that the config gives to them. */
+static int check_admission(const struct exchange *exchange, struct ptbuf_error *error)
+{
+	const struct rights *rights = &exchange->client->rights;
+	struct daemon *daemon = exchange->client->daemon;
+	const struct json_object *request = exchange->request->json;
+
+	if (daemon->is_closing)
+		return FAIL(error, -ESHUTDOWN, "ptd is shutting down");
+	if (rights->is_admin)
+		return 0;
+	if (geteuid() != 0)
+		return FAIL(error, -EPERM, "this ptd serves only the user who started it");
+	if (rights_in_group(rights, daemon->config.group))
+		return 0;
+
+	const struct session *session = session_find(daemon, get_text(request, "name") ?: "", rights);
+	if (session && session->configuration && get_flag(request, "join") &&
+	    strcmp(get_text(request, "request"), "start") == 0)
+		return 0;
+	return FAIL(error, -EPERM, "only root and members of the group '%s' may use ptd", daemon->config.group);
+}
+
+static int output_fd(const struct message *request, struct ptbuf_error *error)
+{
+	int fd = message_fd(request, "output");
+	int flags = fcntl(fd, F_GETFL);
+	if (flags < 0 || (flags & O_ACCMODE) == O_RDONLY)
+		return FAIL(error, -EBADF, "the request needs a descriptor named output, open for writing");
+	return fd;
+}
+
+static int attach_target(struct session *session, const struct message *request, struct ptbuf_error *error)
+{
+	struct attachment attachment = {
+		.pidfd = message_fd(request, "pidfd"),
+		.channel_fd = message_fd(request, "channel"),
+		.command = get_member(request->json, "command", json_type_array),
+		.program = get_text(request->json, "program"),
+	};
+	if (attachment.pidfd < 0 && (attachment.command || session->settings.pid))
+		return FAIL(error, -EINVAL, "a process must be given as a descriptor named pidfd");
+	if (attachment.pidfd < 0)
+		return session_start(session, error);
+	if (settings_have_target(&session->settings) && !session->settings.pid)
+		return FAIL(error, -EINVAL, "session '%s' has a target of its own, so no process can join it",
+			    session->name);
+	return session_attach(session, &attachment, error);
+}
+
+static int create_session(struct exchange *exchange, const char *name, struct ptbuf_error *error)
+{
+	const struct message *request = exchange->request;
+	struct connection *client = exchange->client;
+	AUTO(session_freep) struct session *session = NULL;
+
+	int r = session_new(client->daemon, name, &client->rights,
+			    get_member(request->json, "settings", json_type_object), &session, error);
+	if (r < 0)
+		return r;
+	session->listener = client;
+	session->is_owned = get_flag(request->json, "owned");
+
+	if (message_fd(request, "output") >= 0) {
+		r = output_fd(request, error);
+		if (r >= 0 && (session->output_fd = fcntl(r, F_DUPFD_CLOEXEC, 0)) < 0)
+			r = FAIL_ERRNO(error, "cannot keep the output open");
+		session->has_output = true;
+	}
+	if (r >= 0)
+		r = session_set_filter(session, session->settings.filter, request, error);
+	if (r >= 0)
+		r = attach_target(session, request, error);
+	if (r < 0)
+		return r;
+	if (!session->is_owned)
+		session->listener = NULL;
+	exchange->session = TAKE(session);
+	return 0;
+}
+
+static int serve_start(struct exchange *exchange, struct ptbuf_error *error)
+{
+	const struct json_object *request = exchange->request->json;
+	const char *name = get_text(request, "name") ?: "";
+	struct session *session = session_find(exchange->client->daemon, name, &exchange->client->rights);
+	int r;
+
+	if (session && session->rights.uid == exchange->client->rights.uid && get_flag(request, "join") &&
+	    !session->is_owned) {
+		exchange->session = session;
+		session->listener = exchange->client;
+		r = attach_target(session, exchange->request, error);
+		session->listener = NULL;
+	} else {
+		r = create_session(exchange, name, error);
+	}
+	if (r < 0)
+		return r;
+
+	session = exchange->session;
+	put_text(exchange->ok.json, "source", session->source ? session->source->type->name : NULL);
+	json_object_object_add(exchange->ok.json, "settings", json_object_get(session->settings.json));
+	return 0;
+}
+
+static int check_has_source(const struct session *session, struct ptbuf_error *error)
+{
+	if (!session->source)
+		return FAIL(error, -ENODATA, "session '%s' has traced nothing yet: it waits for its first process",
+			    session->name);
+	return 0;
+}
+
+static int serve_snapshot(struct exchange *exchange, struct ptbuf_error *error)
+{
+	struct session *session = exchange->session;
+	int fd = -1;
+
+	if (session->settings.full_mode)
+		return FAIL(error, -EINVAL,
+			    "session '%s' records everything, so it has no snapshots; for its trace: ptctl stop %s",
+			    session->name, session->name);
+	if (message_fd(exchange->request, "output") >= 0 && (fd = output_fd(exchange->request, error)) < 0)
+		return fd;
+	int r = check_has_source(session, error);
+	if (r == 0)
+		r = session_snapshot_now(session, fd, exchange->client, error);
+	return r < 0 ? r : ANSWER_COMES_LATER;
+}
+
+static int serve_trigger(struct exchange *exchange, struct ptbuf_error *error)
+{
+	return session_add_triggers(exchange->session, get_member(exchange->request->json, "on", json_type_array),
+				    error);
+}
+
+static int set_paused(struct session *session, bool paused, struct ptbuf_error *error)
+{
+	int r = check_has_source(session, error);
+	if (r == 0 && session->is_paused != paused)
+		r = session->source->type->set_paused(session->source, paused, error);
+	if (r == 0)
+		session->is_paused = paused;
+	return r;
+}
+
+static int serve_pause(struct exchange *exchange, struct ptbuf_error *error)
+{
+	return set_paused(exchange->session, true, error);
+}
+
+static int serve_resume(struct exchange *exchange, struct ptbuf_error *error)
+{
+	return set_paused(exchange->session, false, error);
+}
+
+static int serve_filter(struct exchange *exchange, struct ptbuf_error *error)
+{
+	return session_set_filter(exchange->session, get_text(exchange->request->json, "filter"), exchange->request,
+				  error);
+}
+
+static int serve_stream(struct exchange *exchange, struct ptbuf_error *error)
+{
+	struct session *session = exchange->session;
+
+	if (!session->settings.full_mode)
+		return FAIL(error, -EINVAL,
+			    "session '%s' keeps only its latest trace: start it with --mode full to stream it",
+			    session->name);
+	int r = check_has_source(session, error);
+	if (r == 0)
+		r = output_fd(exchange->request, error);
+	if (r >= 0)
+		r = recording_start_stream(session, r, exchange->client, error);
+	return r < 0 ? r : ANSWER_COMES_LATER;
+}
+
+static int serve_stop(struct exchange *exchange, UNUSED struct ptbuf_error *error)
+{
+	session_stop(exchange->session, exchange->client);
+	return ANSWER_COMES_LATER;
+}
+
+static int serve_exited(struct exchange *exchange, UNUSED struct ptbuf_error *error)
+{
+	session_command_ended(exchange->session, (int)get_number(exchange->request->json, "status"));
+	return 0;
+}
+
+static int serve_timeout(struct exchange *exchange, UNUSED struct ptbuf_error *error)
+{
+	session_time_out(exchange->session);
+	return 0;
+}
+
+static int serve_wait(struct exchange *exchange, UNUSED struct ptbuf_error *error)
+{
+	exchange->session->awaits_idle = !exchange->session->is_idle;
+	return exchange->session->awaits_idle ? ANSWER_COMES_LATER : 0;
+}
+
+enum session_need {
+	NEEDS_NO_SESSION,
+	NEEDS_SESSION,
+	NEEDS_OWNED_SESSION, /* by this very connection */
+};
+
+static const struct handler {
+	const char *name;
+	enum session_need need;
+	int (*serve)(struct exchange *exchange, struct ptbuf_error *error);
+} handlers[] = {
+	{ "start", NEEDS_NO_SESSION, serve_start },
+	{ "status", NEEDS_NO_SESSION, serve_status },
+	{ "traces", NEEDS_NO_SESSION, serve_traces },
+	{ "open", NEEDS_NO_SESSION, serve_open },
+	{ "snapshot", NEEDS_SESSION, serve_snapshot },
+	{ "trigger", NEEDS_SESSION, serve_trigger },
+	{ "pause", NEEDS_SESSION, serve_pause },
+	{ "resume", NEEDS_SESSION, serve_resume },
+	{ "filter", NEEDS_SESSION, serve_filter },
+	{ "stream", NEEDS_SESSION, serve_stream },
+	{ "stop", NEEDS_SESSION, serve_stop },
+	{ "exited", NEEDS_OWNED_SESSION, serve_exited },
+	{ "timeout", NEEDS_OWNED_SESSION, serve_timeout },
+	{ "wait", NEEDS_OWNED_SESSION, serve_wait },
+};
+
+static int find_session(struct exchange *exchange, struct ptbuf_error *error)
+{
+	const char *name = get_text(exchange->request->json, "name");
+	struct connection *client = exchange->client;
+
+	if (name) {
+		exchange->session = session_find(client->daemon, name, &client->rights);
+		return exchange->session ? 0 : FAIL(error, -ENOENT, "there is no session '%s'", name);
+	}
+	for (struct session *session = TAILQ_FIRST(&client->daemon->sessions); session;
+	     session = TAILQ_NEXT(session, link)) {
+		if (!session_is_visible(session, &client->rights))
+			continue;
+		if (exchange->session)
+			return FAIL(error, -ENOTUNIQ, "there are several sessions, such as '%s' and '%s': name one",
+				    exchange->session->name, session->name);
+		exchange->session = session;
+	}
+	return exchange->session ? 0 : FAIL(error, -ENOENT, "there is no session");
+}
+
+static int dispatch(struct exchange *exchange, struct ptbuf_error *error)
+{
+	const char *name = get_text(exchange->request->json, "request") ?: "";
+	const struct handler *handler = handlers;
+	while (handler < handlers + ARRAY_LENGTH(handlers) && strcmp(handler->name, name) != 0)
+		handler++;
+	if (handler == handlers + ARRAY_LENGTH(handlers))
+		return FAIL(error, -EOPNOTSUPP, "this ptd knows no request '%s'", name);
+
+	int r = check_admission(exchange, error);
+	if (r == 0 && handler->need != NEEDS_NO_SESSION)
+		r = find_session(exchange, error);
+	if (r < 0)
+		return r;
+
+	const struct session *session = exchange->session;
+	bool is_own = session && session->is_owned && session->listener == exchange->client;
+	if (handler->need == NEEDS_OWNED_SESSION && !is_own)
+		return FAIL(error, -EPERM, "only the client that owns session '%s' may send '%s'", session->name, name);
+	if (handler->serve == serve_stop && session->is_owned && !is_own)
+		return FAIL(error, -EBUSY, "session '%s' belongs to a ptctl record, and ends with process %d",
+			    session->name, session->first_pid);
+	return handler->serve(exchange, error);
+}
+
+void serve_request(struct connection *client, const struct message *request)
+{
+	struct exchange exchange = { .client = client, .request = request, .ok = message_new("type", "ok") };
+	struct ptbuf_error error;
+
+	int r = dispatch(&exchange, &error);
+	if (r < 0) {
+		connection_refuse(client, r, &error);
+	} else if (r != ANSWER_COMES_LATER) {
+		put_text(exchange.ok.json, "name", exchange.session ? exchange.session->name : NULL);
+		connection_answer(client, &exchange.ok);
+	}
+	message_clear(&exchange.ok);
+}

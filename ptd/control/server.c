@@ -1,0 +1,238 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptd/control/server.h"
+
+#include <libgen.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "ptd/control/requests.h"
+#include "ptd/session/recording.h"
+#include "ptd/session/session.h"
+
+enum {
+	MAX_UNSENT_NOTICES = 256,
+	MAX_USER_CONNECTIONS = 1024, /* of all ordinary users together */
+};
+
+static void connection_free(struct connection *connection)
+{
+	LIST_REMOVE(connection, link);
+	VEC_FOREACH(message, &connection->unsent)
+		message_clear(message);
+	VEC_FREE(&connection->unsent);
+	sd_event_source_disable_unref(connection->socket);
+	free(connection);
+}
+
+static void hang_up(struct connection *connection)
+{
+	struct daemon *daemon = connection->daemon;
+	recordings_forget_client(daemon, connection);
+	sessions_forget_client(daemon, connection);
+	connection_free(connection);
+	if (daemon->is_private)
+		daemon_close(daemon);
+	daemon_settle(daemon);
+}
+
+/* Sends what fits, and reads the next request only once the last has been answered in full. */
+static void pump(struct connection *connection)
+{
+	int fd = sd_event_source_get_io_fd(connection->socket);
+
+	for (; connection->sent_count < connection->unsent.count; connection->sent_count++) {
+		struct message *next = &connection->unsent.items[connection->sent_count];
+		int r = message_send(fd, next, NULL);
+		if (r == -EAGAIN) {
+			sd_event_source_set_io_events(connection->socket, EPOLLOUT);
+			return;
+		}
+		if (r < 0)
+			shutdown(fd, SHUT_RDWR);
+		message_clear(next);
+	}
+	VEC_FREE(&connection->unsent);
+	connection->sent_count = 0;
+	sd_event_source_set_io_events(connection->socket, connection->awaits_answer ? 0 : EPOLLIN);
+}
+
+void connection_send(struct connection *connection, struct message *message)
+{
+	if (connection && VEC_PUSH(&connection->unsent, *message)) {
+		*message = (struct message){ 0 };
+		pump(connection);
+	}
+	message_clear(message);
+}
+
+static struct message text_message(const char *type, const char *text)
+{
+	struct message message = message_new("type", type);
+	AUTO(freep) char *printable = text_printable(text, strlen(text));
+	put_text(message.json, "message", printable);
+	return message;
+}
+
+void connection_notify(struct connection *connection, const char *text)
+{
+	if (!connection || connection->unsent.count >= MAX_UNSENT_NOTICES)
+		return;
+	struct message notice = text_message("notice", text);
+	connection_send(connection, &notice);
+}
+
+void connection_answer(struct connection *connection, struct message *ok)
+{
+	if (connection)
+		connection->awaits_answer = false;
+	connection_send(connection, ok);
+}
+
+void connection_refuse(struct connection *connection, int code, const struct ptbuf_error *error)
+{
+	struct message refusal = text_message("error", error->message);
+	put_text(refusal.json, "code", strerrorname_np(-code));
+	connection_answer(connection, &refusal);
+}
+
+static int on_socket(UNUSED sd_event_source *source, int fd, uint32_t events, void *context)
+{
+	struct connection *connection = context;
+	AUTO(message_clear) struct message request = { 0 };
+	struct ptbuf_error error;
+
+	if (events & (EPOLLHUP | EPOLLERR)) {
+		hang_up(connection);
+		return 0;
+	}
+	if (events & EPOLLOUT) {
+		pump(connection);
+		return 0;
+	}
+
+	int r = message_receive(fd, &request, &error);
+	if (r > 0) {
+		connection->awaits_answer = true;
+		serve_request(connection, &request);
+		pump(connection);
+	} else if (r == -EBADMSG) {
+		connection_refuse(connection, r, &error);
+	} else if (r != -EAGAIN) {
+		hang_up(connection);
+	}
+	return 0;
+}
+
+static int check_room(const struct daemon *daemon, const struct rights *rights, struct ptbuf_error *error)
+{
+	uint64_t own = 0, all = 0;
+	for (const struct connection *other = LIST_FIRST(&daemon->connections); other; other = LIST_NEXT(other, link)) {
+		own += other->rights.uid == rights->uid;
+		all += !other->rights.is_admin;
+	}
+	if (!rights->is_admin && (own >= daemon->config.user_connections || all >= MAX_USER_CONNECTIONS))
+		return FAIL(error, -EUSERS, "too many connections to ptd: its user-connections setting is the limit");
+	return 0;
+}
+
+int server_adopt(struct daemon *daemon, int fd, struct ptbuf_error *error)
+{
+	AUTO(closep) int socket = fd;
+	AUTO(freep) struct connection *connection = calloc(1, sizeof(*connection));
+	if (!connection)
+		return FAIL_NO_MEMORY(error);
+
+	int r = rights_of_peer(socket, &connection->rights, error);
+	if (r == 0)
+		r = check_room(daemon, &connection->rights, error);
+	if (r < 0) {
+		AUTO(message_clear) struct message refusal = text_message("error", error->message);
+		put_text(refusal.json, "code", strerrorname_np(-r));
+		message_send(socket, &refusal, NULL);
+		return r;
+	}
+	r = sd_event_add_io(daemon->loop, &connection->socket, socket, EPOLLIN, on_socket, connection);
+	if (r < 0)
+		return FAIL(error, r, "cannot watch a connection: %s", strerror(-r));
+	sd_event_source_set_io_fd_own(connection->socket, TAKE_FD(socket) >= 0);
+	connection->daemon = daemon;
+	LIST_INSERT_HEAD(&daemon->connections, connection, link);
+	connection = NULL;
+	return 0;
+}
+
+static int on_listener(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+{
+	struct ptbuf_error error;
+	int client = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	if (client >= 0)
+		server_adopt(context, client, &error);
+	return 0;
+}
+
+static int new_socket(void)
+{
+	return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+static bool is_left_over(const struct sockaddr_un *address)
+{
+	struct stat status;
+	AUTO(closep) int probe = new_socket();
+	return lstat(address->sun_path, &status) == 0 && S_ISSOCK(status.st_mode) &&
+	       connect(probe, (const struct sockaddr *)address, sizeof(*address)) < 0 && errno == ECONNREFUSED;
+}
+
+/* Anybody may connect: each request is authorised. */
+static int bind_socket(const char *path, struct ptbuf_error *error)
+{
+	struct sockaddr_un address, folder;
+	int r = socket_address(path, &address, error);
+	if (r < 0)
+		return r;
+	if (is_left_over(&address))
+		unlink(path);
+
+	AUTO(closep) int fd = new_socket();
+	mode_t mask = umask(0);
+	folder = address;
+	mkdir(dirname(folder.sun_path), 0755);
+	umask(0111);
+	r = bind(fd, (const struct sockaddr *)&address, sizeof(address));
+	umask(mask);
+	if (r < 0 && errno == EADDRINUSE)
+		return FAIL(error, -EADDRINUSE, "%s is taken, perhaps by another ptd: stop that, or give --socket",
+			    path);
+	if (r < 0 || listen(fd, SOMAXCONN) < 0)
+		return FAIL_ERRNO(error, "cannot listen at %s", path);
+	return TAKE_FD(fd);
+}
+
+static int inherited_socket(struct ptbuf_error *error)
+{
+	if (sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_SEQPACKET, true, NULL, 0) <= 0)
+		return FAIL(error, -EPROTOTYPE, "the socket from systemd must be a ListenSequentialPacket= one");
+	return SD_LISTEN_FDS_START;
+}
+
+int server_listen(struct daemon *daemon, const char *path, struct ptbuf_error *error)
+{
+	AUTO(closep) int fd = sd_listen_fds(true) > 0 ? inherited_socket(error) : bind_socket(path, error);
+	if (fd < 0)
+		return fd;
+	int r = sd_event_add_io(daemon->loop, &daemon->listener, fd, EPOLLIN, on_listener, daemon);
+	if (r < 0)
+		return FAIL(error, r, "cannot watch the socket: %s", strerror(-r));
+	sd_event_source_set_io_fd_own(daemon->listener, TAKE_FD(fd) >= 0);
+	return 0;
+}
+
+void server_close(struct daemon *daemon)
+{
+	while (!LIST_EMPTY(&daemon->connections))
+		connection_free(LIST_FIRST(&daemon->connections));
+	daemon->listener = sd_event_source_disable_unref(daemon->listener);
+}

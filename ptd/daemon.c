@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptd/daemon.h"
+
+#include <sys/pidfd.h>
+
+#include "base/error.h"
+#include "ptd/log.h"
+#include "ptd/session/session.h"
+
+void daemon_settle(struct daemon *daemon)
+{
+	if (daemon->is_closing && TAILQ_EMPTY(&daemon->sessions) && LIST_EMPTY(&daemon->recordings))
+		sd_event_exit(daemon->loop, 0);
+}
+
+void daemon_close(struct daemon *daemon)
+{
+	daemon->is_closing = true;
+	for (struct session *session = TAILQ_FIRST(&daemon->sessions), *next; session; session = next) {
+		next = TAILQ_NEXT(session, link);
+		session_stop(session, NULL);
+	}
+	daemon_settle(daemon);
+}
+
+static int owner_of(const struct session_config *wanted, struct rights *ret, struct ptbuf_error *error)
+{
+	if (wanted->user)
+		return rights_of_user(wanted->user, ret, error);
+	rights_of_self(ret);
+	return 0;
+}
+
+static bool is_still_configured(const struct session *session, struct config *config)
+{
+	struct rights owner;
+	VEC_FOREACH(wanted, &config->sessions)
+		if (strcmp(wanted->name, session->name) == 0 && owner_of(wanted, &owner, NULL) == 0 &&
+		    owner.uid == session->rights.uid)
+			return json_object_equal(wanted->settings, session->configuration);
+	return false;
+}
+
+static int start_configured(struct daemon *daemon, const struct session_config *wanted, struct ptbuf_error *error)
+{
+	struct rights owner;
+	int r = owner_of(wanted, &owner, error);
+	if (r < 0)
+		return r;
+	const struct session *present = session_find(daemon, wanted->name, &owner);
+	if (present && present->configuration && present->rights.uid == owner.uid)
+		return 0;
+
+	AUTO(session_freep) struct session *session = NULL;
+	r = session_new(daemon, wanted->name, &owner, wanted->settings, &session, error);
+	if (r == 0 && session->settings.filter)
+		r = session_resolve_filter(session, error);
+	if (r < 0)
+		return r;
+	session->configuration = json_object_get(wanted->settings);
+
+	pid_t pid = session->settings.pid;
+	AUTO(closep) int pidfd = pid ? pidfd_open(pid, 0) : -1;
+	if (pid && pidfd < 0)
+		return FAIL_ERRNO(error, "cannot trace process %d", pid);
+	r = pid ? session_attach(session, &(struct attachment){ .pidfd = pidfd, .channel_fd = -1 }, error)
+		: session_start(session, error);
+	if (r == 0)
+		session = NULL;
+	return r;
+}
+
+void daemon_apply_sessions(struct daemon *daemon)
+{
+	struct ptbuf_error error;
+
+	for (struct session *session = TAILQ_FIRST(&daemon->sessions), *next; session; session = next) {
+		next = TAILQ_NEXT(session, link);
+		if (session->configuration && !is_still_configured(session, &daemon->config))
+			session_stop(session, NULL);
+	}
+	VEC_FOREACH(wanted, &daemon->config.sessions)
+		if (start_configured(daemon, wanted, &error) < 0)
+			log_line(LOG_ERR, "%s: cannot start: %s", wanted->name, error.message);
+}
