@@ -63,7 +63,7 @@ static void *compute_together(void *unused)
 /* COUNT N: that many threads are alive at once, and each computes fib(N). */
 static void threads(void)
 {
-	pthread_t ids[256];
+	static pthread_t ids[256];
 	pthread_barrier_init(&barrier, NULL, number(0));
 	for (long i = 0; i < number(0); i++)
 		pthread_create(&ids[i], NULL, compute_together, NULL);
@@ -270,6 +270,19 @@ static void through_system(void)
 	exit(system(arguments[0]) != 0);
 }
 
+/* Rings are in the program's address space, so a wild write can hit one. */
+static void scribble(void)
+{
+	char line[256];
+	FILE *maps = fopen("/proc/self/maps", "r");
+	while (fgets(line, sizeof(line), maps))
+		if (strstr(line, "memfd:") && strstr(line, "rw-s"))
+			memset((void *)strtoul(line, NULL, 16), 0xa5, PAGE);
+	fclose(maps);
+	fib(25);
+	puts("done");
+}
+
 static void exec_self(void)
 {
 	execv("/proc/self/exe", arguments - 1);
@@ -286,7 +299,7 @@ int main(int argc, char **argv)
 		CASE(threads),   CASE(forks),    CASE(timers),    CASE(plugins),        CASE(jit),
 		CASE(fault),     CASE(survive),  CASE(steps),     CASE(worker_crashes), CASE(crash_with_handler),
 		CASE(spin),      CASE(requests), CASE(mark_a),    CASE(spawn_missing),  CASE(through_system),
-		CASE(bare_exec), CASE(vsyscall), CASE(exec_self),
+		CASE(bare_exec), CASE(vsyscall), CASE(exec_self), CASE(scribble),
 	};
 	arguments = argv + 2;
 	for (size_t i = 0; argc > 1 && i < sizeof(cases) / sizeof(cases[0]); i++) {

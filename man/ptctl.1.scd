@@ -1,0 +1,181 @@
+ptctl(1)
+
+# NAME
+
+ptctl - record what programs do, with Intel Processor Trace
+
+# SYNOPSIS
+
+*ptctl record* [_option_...] *--* _command_...++
+*ptctl start* _name_ _target_ [_option_...]++
+*ptctl exec* _name_ [_option_...] *--* _command_...++
+*ptctl snapshot* [_name_] [*-o* _file_]++
+*ptctl snapshot* [_name_] *on* _trigger_... [_target_]++
+*ptctl stop*|*pause*|*resume*|*stream* _name_++
+*ptctl filter* _name_ _filter_++
+*ptctl status* [_name_] | *traces* | *show* [_trace_] | *doctor*
+
+# DESCRIPTION
+
+ptctl is the client of *ptd*(8). It starts sessions, which trace a command or something that already runs, and has them
+write trace files for *ptdecode*(1) and *perf-script*(1).
+
+# COMMANDS
+
+*record*
+	Runs _command_, traces it with its threads and children, writes _trace.bin_, and exits as _command_ did. It uses
+	the running ptd where it may, and otherwise starts one for itself. The default is full mode. In snapshot mode it
+	writes the file when the first trigger fires (by default *exit*), and nothing if none does. When _command_
+	fails, the trace's report goes to standard error. SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2 and SIGALRM
+	are passed on.
+
+*start*
+	Starts a session on _target_ and returns once tracing is armed. The default is snapshot mode with *--on crash*,
+	saving to ptd's spool.
+
+*exec*
+	Joins session _name_, starting it as *start* would if there is none, and then becomes _command_ with the same
+	pid. It is made for *ExecStart=*, and misses no instruction. If ptd is down, _command_ runs untraced.
+
+*snapshot*
+	Saves the rings now and prints the file's path. _name_ may be left out when there is one session.
+
+*snapshot on*
+	Adds triggers to a session. With a _target_ it starts the session if need be, and names it after the target.
+
+*stop*
+	Ends a session, and returns once its traces are whole.
+
+*pause*, *resume*
+	Switch tracing off and on. The time between is a gap in the trace.
+
+*filter*
+	Replaces the session's address filter. An empty _filter_ removes it.
+
+*stream*
+	Writes a full-mode session's trace to standard output as it comes, for *ptdecode -*.
+
+*status*, *traces*
+	List the sessions with their counters, and the traces in the spool.
+
+*show*
+	Runs ptdecode on a file, on a trace in the spool, on a session's newest trace, or on the newest of all. Words
+	after *--* go to ptdecode.
+
+*doctor* [*--json*] [*--root* _dir_]
+	Says whether hardware tracing works here and, if not, what to change. It exits 1 when it does not. *--root*
+	examines another machine's _/proc_ and _/sys_, copied below _dir_.
+
+# TARGETS
+
+*--pid* _pid_
+	A running process, with its present and future threads and children.
+
+*--unit* _unit_
+	A systemd unit, again after each restart. Its first instructions are missed; *exec* misses none.
+
+*--cgroup* _path_, *--cpu* _list_
+	Everything in a cgroup, or on CPUs such as _0,2-3_. These lock out tracing of processes on the whole machine.
+
+# CAPTURE OPTIONS
+
+*--source* auto|hw|soft|_list_
+	*hw* is the CPU's Intel PT. *soft* runs a command under Valgrind, many times slower, on any x86-64 machine.
+	*auto* is *hw*, and only *record* falls back from it to *soft*. A list such as _hw,soft_ is tried in order.
+
+*--mode* full|snapshot
+	Keep the whole trace, or keep the newest in rings and save it on a trigger.
+
+*--on* _trigger_
+	May be repeated. See TRIGGERS.
+
+*--embed* auto|all|none
+	*auto* stores each mapped file's code, symbols and unwind tables, and its DWARF up to 32 MiB. *all* has no such
+	limit. *none* stores build ids only. No program data is stored.
+
+*--size* _size_, *--memory* _size_
+	Of each ring, and of all rings together: _4M_, _64MiB_.
+
+*--only* _glob_, *--skip* _glob_
+	Record only, or never, the programs that match; each may be repeated. A glob with a slash is matched against the
+	program's path, and any other against its name. A script counts as its interpreter. Under *soft* the others run
+	at native speed.
+
+*-e*, *--event* _event_
+	As perf spells it: _intel_pt/cyc,noretcomp/u_.
+
+*--filter* _filter_
+	As perf spells it: _'filter main @ ./app'_.
+
+*-o*, *--output* _file_
+	Write there, not to _trace.bin_ or the spool; *-* is standard output. An older file is replaced only once there
+	is something to put in its place. *record* and *snapshot* compress a _file_ that ends in _.zst_. For *record*,
+	*%n* stands for the command's name, *%p* for its pid and *%%* for a percent sign.
+
+# OPTIONS OF RECORD
+
+*--name* _name_
+	Names the session, so that other commands can act on it.
+
+*--timeout* _duration_
+	After this long, save the trace, end the command and its descendants with SIGTERM and two seconds later with
+	SIGKILL, and exit 124.
+
+*--wait-all*
+	Wait for the processes that outlive the command. Without it they are named, and run on untraced.
+
+*--skip-unavailable*
+	Exit 77, a skipped test, when the source cannot be had.
+
+*--share-images*
+	Store embedded files once, in _ptd-images/_ beside the trace. The folder must then travel with it.
+
+*--no-report*
+	Print no report when the command fails.
+
+*-q*, *--quiet*
+	Do not say where the trace went.
+
+# OTHER OPTIONS
+
+*--json*
+	For *snapshot*, *status*, *traces*, *show* and *doctor*.
+
+*-h*, *--help*, *--version*
+	Every command takes *--help*.
+
+# TRIGGERS
+
+*crash*
+	A core-dumping signal or SIGKILL ends any traced process. The session goes on.
+
+*fail*, *exit*
+	The first process ends: not with status 0, or in any way.
+
+*call:*_symbol_[*@*_file_]
+	Any thread enters that function.
+
+*slow:*_symbol_[*@*_file_]*:*_duration_
+	A call of it returns after at least that long, such as _20ms_.
+
+# EXIT STATUS
+
+*record* and *exec* exit as _command_ did, or with 125 for a failure of their own, 126 when _command_ cannot be run and
+127 when it is not found. The other commands exit 0 on success, 1 on failure and 2 for a wrong command line.
+
+# ENVIRONMENT
+
+*PTD_SOCKET*
+	The socket of ptd, in place of the installed default.
+
+# EXAMPLES
+
+```
+ptctl record -- ./app && ptdecode trace.bin --format calls
+ptctl snapshot on crash --unit web
+ptctl record --mode snapshot --on fail --on crash -o %n.%p.bin -- ./test
+```
+
+# SEE ALSO
+
+*ptd*(8), *ptdecode*(1), *perf-intel-pt*(1)

@@ -1,0 +1,149 @@
+#!/usr/bin/env bats
+# ptctl's command line, and the commands that act on a running ptd.
+load soft
+
+# refused STATUS WORDS ARGUMENT...: one line, which has those words.
+refused() {
+	run "-$1" ptctl "${@:3}"
+	assert_equal "${#lines[@]}" 1
+	assert_output --partial -- "$2"
+}
+
+@test "a wrong command line gets one line and the right status" {
+	refused 2 'command is missing'
+	refused 2 "'recrod'" recrod
+	refused 125 'command is missing' record
+	refused 125 "'--nope'" record --nope -- true
+	refused 125 "'--pid'" record --pid 1 -- true
+	refused 125 'needs a value' record --size
+	refused 125 "'lots'" record --size lots -- true
+	refused 125 "'sometimes'" record --on sometimes -- true
+	refused 125 "'%x'" record -o %x -- true
+	refused 125 'cannot name a session' record --name 'a b' -- true
+	refused 125 no_such_function record --filter "filter no_such_function @ $CASES" -- true
+	refused 125 'command is missing' exec name
+	refused 2 'target is missing' start name
+	refused 2 "session's name" stop
+	refused 2 'too many' stop one two
+	refused 2 'needs a trigger' snapshot on
+	refused 2 'give a target' snapshot on crash --size 1M
+	refused 1 'no process' start name --pid 2147483647
+	assert_equal "$(ls -A)" ''
+}
+
+@test "a command that cannot run, or a start that fails, leaves the old trace alone" {
+	echo old >trace.bin
+	refused 127 'No such file' record -- ./missing
+	refused 127 'No such file' record -- missing-from-path
+	refused 126 'Permission denied' record -- ./trace.bin
+	refused 125 'cannot write' record -o missing/trace.bin -- touch ran
+	refused 125 ptw record --source soft -e intel_pt/ptw/u -- touch ran
+	assert_equal "$(ls -A) $(<trace.bin)" 'trace.bin old'
+}
+
+@test "options are read as people type them, and the command needs no --" {
+	run -0 ptctl record --source=SOFT --size ' 64 KiB' --mode Snapshot --on EXIT -qo 'a 100%%.bin' "$CASES" mark_a -o
+	assert_output ''
+	assert_equal "$(calls_of mark_a 'a 100%.bin')" 1
+}
+
+@test "record says in one line that it falls back to soft, and can write to a pipe" {
+	[[ ! -e /sys/bus/event_source/devices/intel_pt ]] || skip "this machine has Intel PT"
+	ptctl record -o - -- "$CASES" mark_a 2>stderr | cat >piped
+	assert_equal "$(grep -c soft stderr) $(wc -l <stderr)" '1 1'
+	assert_equal "$(calls_of mark_a piped)" 1
+}
+
+@test "record names the processes that outlive the command, or waits for them" {
+	mkfifo gate
+	run -0 record -- sh -c "{ read -r _ <gate; } >/dev/null 2>&1 3>&- &"
+	echo >gate
+	assert_output --regexp 'still running.*sh \([0-9]+\)'
+	record --wait-all --only soft-cases -- sh -c "{ while kill -0 \$\$; do :; done 2>/dev/null; $CASES mark_a; } &"
+	assert_equal "$(calls_of mark_a)" 1
+}
+
+@test "with ptd down, exec still runs the command and the others say what to do" {
+	run -7 ptctl exec job -- sh -c 'exit 7'
+	assert_output --partial untraced
+	refused 1 'systemctl start ptd' status
+}
+
+@test "with no session, each command says what to type" {
+	start_daemon
+	for command in snapshot 'stop job' 'pause job' 'stream job' 'status job'; do
+		# shellcheck disable=SC2086 # two words
+		refused 1 'ptctl ' $command
+	done
+	refused 1 'ptctl snapshot on crash --unit' snapshot on crash
+	run -0 ptctl status --json
+	assert_equal "$(jq -c . <<<"$output")" '{"version":1,"sessions":[]}'
+}
+
+@test "exec refuses to slow a service unasked" {
+	[[ ! -e /sys/bus/event_source/devices/intel_pt ]] || skip "this machine has Intel PT"
+	start_daemon
+	refused 125 soft exec job -- touch ran
+	[[ ! -e ran ]]
+}
+
+@test "a session's life: status, a new trigger, snapshots, traces, show and stop" {
+	start_daemon
+	converse ptctl record --name job --source soft --mode snapshot --on crash -- "$CASES" steps 5
+	run -0 ptctl status
+	assert_line 'job: tracing'
+	ptctl snapshot on call:mark_b
+	assert_equal "$(ptctl status job --json | jq -c '.sessions[0].on')" '["crash","call:mark_b"]'
+	step
+	local path
+	path=$(ptctl snapshot)
+	assert_equal "$(ptctl traces --json | jq -r '.traces[-1].path')" "$path"
+	run -0 ptctl traces
+	assert_output --partial "$path"
+	assert_equal "$(ptctl show job --json -- --format stats | jq .instructions)" "$(stat_of .instructions "$path")"
+	assert_equal "$(ptctl snapshot job -o now.bin.zst)" now.bin.zst
+	zstd -qt now.bin.zst
+	step
+	step
+	wait "$JOB"
+	assert_equal "$(calls_of mark_a) $(calls_of fib)" '1 0'
+}
+
+@test "stream feeds ptdecode live" {
+	start_daemon
+	converse ptctl exec job --source soft --mode full -- "$CASES" steps 22
+	local pipes
+	pipes=$(find "/proc/$DAEMON/fd" -lname 'pipe:*' | wc -l)
+	{ ptctl stream job | ptdecode - --format calls --function mark_b >live; } 3>&- &
+	local reader=$!
+	started+=("$reader")
+	has_reader() { (($(find "/proc/$DAEMON/fd" -lname 'pipe:*' | wc -l) > pipes)); }
+	wait_until has_reader
+	step
+	step
+	step
+	wait "$JOB"
+	ptctl stop job
+	wait "$reader"
+	grep mark_b live
+}
+
+@test "every flag is in the manual page, and bash completes them" {
+	local flag
+	for flag in $(ptctl --help | grep -oE -e '--[a-z][a-z-]+'); do
+		grep -qF -e "*$flag*" "$PTD_SOURCE/man/ptctl.1.scd"
+	done
+	# shellcheck source=../../ptctl/completion.bash
+	source "$(dirname "$(command -v ptctl)")/../share/bash-completion/completions/ptctl"
+	completed() {
+		COMP_WORDS=(ptctl "$@") COMP_CWORD=$#
+		_ptctl ptctl "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+		echo "${COMPREPLY[*]}"
+	}
+	assert_equal "$(completed re)" 'record resume'
+	assert_equal "$(completed record --sh)" --share-images
+	assert_equal "$(completed start job --mode s)" snapshot
+	start_daemon
+	ptctl exec job --source soft --only nothing -- true
+	assert_equal "$(completed stop '')" job
+}
