@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Takes in what a source says about its processes, for the history and for the traces being written. */
 #include <dirent.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <sys/mman.h>
 

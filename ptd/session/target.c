@@ -140,7 +140,8 @@ static int open_source(struct session *session, const struct source_target *targ
 	bool is_auto = settings->source_count == 0;
 	const enum source_kind automatic[] = { SOURCE_HW, SOURCE_SOFT };
 	const enum source_kind *kinds = is_auto ? automatic : settings->sources;
-	size_t count = is_auto ? 1 + session->is_owned : settings->source_count; /* a service is never slowed unasked */
+	size_t count =
+		is_auto ? 1U + session->is_owned : settings->source_count; /* a service is never slowed unasked */
 	struct ptbuf_error first_reason;
 
 	session->request.launches = target && target->at_exec;
