@@ -26,8 +26,8 @@ static const char *const *const symbols[] = {
 };
 
 static const char *const *const runtime_files =
-	NAMES("libc.so*", "libc-2.*", "libm.so*", "libpthread*", "libdl.so*",
-	      "libstdc++.so*", "libc++.so*", "libc++abi.so*", "libgcc_s.so*", "libunwind.so*", "vgpreload_*", "[vdso]");
+	NAMES("libc.so*", "libc-2.*", "libm.so*", "libpthread*", "libdl.so*", "libstdc++.so*", "libc++.so*",
+	      "libc++abi.so*", "libgcc_s.so*", "libunwind.so*", "vgpreload_*", "[vdso]");
 
 static const char *const *const loaders = NAMES("ld-linux*", "ld-2.*", "ld-musl*");
 
