@@ -44,6 +44,9 @@ include ptdecode/local.am
 include ptdecode/input/local.am
 include ptdecode/image/local.am
 include ptdecode/flow/local.am
+include ptdecode/coverage/local.am
+include ptdecode/diff/local.am
+include ptdecode/samples/local.am
 include bench/local.am
 
 if RECORDER
@@ -54,6 +57,8 @@ DAEMON_LIBS = ptd/libdaemon.a libptbuf/libinternal.la $(SYSTEMD_LIBS) $(BPF_LIBS
 include ptd/local.am
 include ptd/source/hw/local.am
 include ptd/source/soft/local.am
+include ptd/source/sample/local.am
+include ptd/topdown/local.am
 include ptd/trigger/local.am
 include ptctl/local.am
 include ptctl/doctor/local.am
