@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* perf's event terms, the defaults that suit a CPU, and the driver's rules. */
-#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "base/units.h"
+#include "libptbuf/counter.h"
 #include "libptbuf/pmu.h"
 
 enum {
@@ -163,23 +163,10 @@ static int apply_modifiers(const char *modifiers, struct ptbuf_config *config, s
 	return 0;
 }
 
-/* In lower case, without white space. */
-static char *normalize(const char *text)
-{
-	char *copy = malloc(strlen(text) + 1), *end = copy;
-	if (!copy)
-		return NULL;
-	for (; *text; text++)
-		if (!isspace((unsigned char)*text))
-			*end++ = tolower((unsigned char)*text);
-	*end = '\0';
-	return copy;
-}
-
 int pmu_parse_event_for_ring(const struct ptbuf_pmu *pmu, const char *text, uint64_t ring_bytes,
 			     struct ptbuf_config *ret, struct ptbuf_error *error)
 {
-	AUTO(freep) char *copy = normalize(text ? text : "");
+	AUTO(freep) char *copy = counter_normalize(text ? text : "");
 	if (!copy)
 		return FAIL_NO_MEMORY(error);
 	bool is_blank = !*copy;

@@ -70,9 +70,10 @@ static void read_cpu(const char *root, struct host *host)
 	}
 }
 
-static void read_online_cpus(const char *root, cpu_set_t *cpus)
+void host_read_cpus(const char *root, const char *path, cpu_set_t *cpus)
 {
-	AUTO(freep) char *list = read_field(root, "sys/devices/system/cpu/online", "");
+	AUTO(freep) char *list = read_field(root, path, "");
+	CPU_ZERO(cpus);
 	for (char *rest = list, *range; (range = strsep(&rest, ",")) && *range;) {
 		unsigned long first = strtoul(range, &range, 10);
 		unsigned long last = *range == '-' ? strtoul(range + 1, NULL, 10) : first;
@@ -97,7 +98,7 @@ void host_read(const char *root, struct host *ret)
 {
 	*ret = (struct host){ 0 };
 	read_cpu(root, ret);
-	read_online_cpus(root, &ret->online_cpus);
+	host_read_cpus(root, HOST_ONLINE_CPUS, &ret->online_cpus);
 	read_privileges(root, ret);
 }
 

@@ -7,6 +7,9 @@
 
 #include "libptbuf/ptbuf.h"
 
+#define HOST_ONLINE_CPUS "sys/devices/system/cpu/online"
+#define HOST_PMUS "sys/bus/event_source/devices"
+
 enum {
 	HOST_DEBIAN_PARANOID = 3 /* from this level on Debian's kernels allow perf events to CAP_SYS_ADMIN alone */
 };
@@ -30,6 +33,9 @@ void host_read(const char *root, struct host *ret);
 
 /* Reads the first line of a small file below `root`, without its newline. */
 int host_read_line(const char *root, const char *path, char *buffer, size_t size);
+
+/* Reads a list such as "0-2,5". Without the file the set is empty. */
+void host_read_cpus(const char *root, const char *path, cpu_set_t *cpus);
 
 /* Says why the kernel has no intel_pt PMU, and what to change. Yields -ENODEV. */
 int host_explain_no_pt(const struct host *host, struct ptbuf_error *error);

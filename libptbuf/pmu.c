@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-#define PMU_FOLDER "sys/bus/event_source/devices/intel_pt"
+#define PMU_FOLDER HOST_PMUS "/intel_pt"
 
 DEFINE_CLEANUP(DIR *, closedir)
 
