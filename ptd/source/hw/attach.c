@@ -89,7 +89,7 @@ static int watch_lanes(struct hw *hw, struct ptbuf_error *error)
 			r = lane_watch(lane, error);
 	sideband_drain(hw);
 	if (hw->mode == PTBUF_MODE_FULL)
-		full_drain(hw);
+		hw->cargo->drain(hw);
 	return r;
 }
 
@@ -182,14 +182,16 @@ static int attach_pass(struct hw *hw, const struct source_target *target, struct
 	if (!list_family(&threads, target->pid))
 		return FAIL_NO_MEMORY(error);
 	bool is_late = seen->list.count;
-	if (!is_late)
+	/* Where the kernel would let a thread be tapped twice, only its FORK record says that it need not be. */
+	bool trusts_sideband = !is_late || !hw->cargo->is_exclusive;
+	if (trusts_sideband)
 		sideband_drain(hw); /* to know of every thread that earlier taps have followed */
 
 	int found = 0;
 	VEC_FOREACH(thread, &threads.list) {
 		if (is_late && is_listed(seen, thread->tid))
 			continue;
-		thread->is_known = !is_late && tasks_find(hw, thread->tid);
+		thread->is_known = trusts_sideband && tasks_find(hw, thread->tid);
 		if (!VEC_PUSH(&seen->list, *thread))
 			return FAIL_NO_MEMORY(error);
 		if (thread->is_known)

@@ -24,7 +24,7 @@ static int take_piece(void *context, const struct ptbuf_view *view, enum ptbuf_l
 	return 0;
 }
 
-static void set_output_behind(struct hw *hw, bool behind)
+void full_set_output_behind(struct hw *hw, bool behind)
 {
 	hw->output_is_behind = behind;
 	VEC_FOREACH(lane, &hw->lanes)
@@ -39,7 +39,7 @@ static void drain_lane(struct lane *lane)
 		return;
 	int r = ptbuf_event_drain(lane->event, take_piece, lane, &error);
 	if (r == -EAGAIN)
-		set_output_behind(lane->hw, true);
+		full_set_output_behind(lane->hw, true);
 	else if (r < 0)
 		sink_notice(lane->hw->session, "CPU %d: %s", lane->cpu, error.message);
 }
@@ -162,7 +162,7 @@ void full_drain(struct hw *hw)
 
 void full_catch_up(struct hw *hw)
 {
-	set_output_behind(hw, false);
+	full_set_output_behind(hw, false);
 	if (can_flush_without_gap(hw) && !hw->filter_count)
 		flush_without_gap(hw);
 	full_drain(hw);

@@ -92,7 +92,7 @@ static void describe_pmu(struct hw *hw)
 	hw->source.cpu_stepping = pmu->host.stepping;
 }
 
-static int make_lanes(struct hw *hw, struct ptbuf_error *error)
+int hw_make_lanes(struct hw *hw, struct ptbuf_error *error)
 {
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
 		bool is_named = hw->scope == PTBUF_SCOPE_CPU && CPU_ISSET(cpu, &hw->request->cpus);
@@ -137,18 +137,23 @@ static void warn_if_timeless(struct hw *hw)
 		sink_notice(hw->session, "the kernel's clock is not the TSC, %s: see `ptctl doctor`", consequence);
 }
 
+void hw_free_lanes(struct hw *hw)
+{
+	VEC_FOREACH(lane, &hw->lanes)
+		lane_close(lane);
+	VEC_FREE(&hw->lanes);
+	tasks_free(hw);
+	trace_records_free(&hw->batch);
+	VEC_FREE(&hw->batch_order);
+}
+
 static void hw_free(struct source *source)
 {
 	struct hw *hw = hw_of(source);
 	sd_event_source_disable_unref(hw->flush_timer);
 	sd_event_source_disable_unref(hw->audit_timer);
-	VEC_FOREACH(lane, &hw->lanes)
-		lane_close(lane);
-	VEC_FREE(&hw->lanes);
+	hw_free_lanes(hw);
 	fault_keeper_free(hw->keeper);
-	tasks_free(hw);
-	trace_records_free(&hw->batch);
-	VEC_FREE(&hw->batch_order);
 	ptbuf_pmu_close(hw->pmu);
 	free(hw);
 }
@@ -159,7 +164,7 @@ static int hw_start(struct hw *hw, struct ptbuf_error *error)
 	if (r >= 0)
 		r = check_request(hw, error);
 	if (r >= 0)
-		r = make_lanes(hw, error);
+		r = hw_make_lanes(hw, error);
 	if (r < 0)
 		return r;
 
@@ -175,21 +180,38 @@ static int hw_start(struct hw *hw, struct ptbuf_error *error)
 	return hw->scope == PTBUF_SCOPE_FAMILY ? 0 : attach_cpu_wide(hw, error);
 }
 
-static int hw_open(struct session *session, sd_event *loop, const struct source_request *request, struct source **ret,
-		   struct ptbuf_error *error)
+struct hw hw_for_request(const struct source_type *type, const struct cargo *cargo, struct session *session,
+			 sd_event *loop, const struct source_request *request)
 {
 	static const enum ptbuf_scope scopes[] = { [SOURCE_SCOPE_PROCESSES] = PTBUF_SCOPE_FAMILY,
 						   [SOURCE_SCOPE_CGROUP] = PTBUF_SCOPE_CGROUP,
 						   [SOURCE_SCOPE_CPUS] = PTBUF_SCOPE_CPU };
+	return (struct hw){ .source.type = type,
+			    .cargo = cargo,
+			    .session = session,
+			    .loop = loop,
+			    .request = request,
+			    .scope = scopes[request->scope],
+			    .mode = request->snapshot_mode ? PTBUF_MODE_SNAPSHOT : PTBUF_MODE_FULL };
+}
+
+static int fit_event(struct hw *hw, struct ptbuf_error *error)
+{
+	int r = pmu_parse_event_for_ring(hw->pmu, hw->request->event, hw->sizes.trace, &hw->config, error);
+	pmu_describe_config(hw->pmu, &hw->config, hw->source.event, sizeof(hw->source.event));
+	return r;
+}
+
+static int hw_open(struct session *session, sd_event *loop, const struct source_request *request, struct source **ret,
+		   struct ptbuf_error *error)
+{
+	static const struct cargo pt = {
+		.is_exclusive = true, .fit = fit_event, .open = lane_open_pt, .drain = full_drain
+	};
 	struct hw *hw = malloc(sizeof(*hw));
 	if (!hw)
 		return FAIL_NO_MEMORY(error);
-	*hw = (struct hw){ .source.type = &hw_source,
-			   .session = session,
-			   .loop = loop,
-			   .request = request,
-			   .scope = scopes[request->scope],
-			   .mode = request->snapshot_mode ? PTBUF_MODE_SNAPSHOT : PTBUF_MODE_FULL };
+	*hw = hw_for_request(&hw_source, &pt, session, loop, request);
 	int r = hw_start(hw, error);
 	if (r < 0) {
 		hw_free(&hw->source);
@@ -199,7 +221,7 @@ static int hw_open(struct session *session, sd_event *loop, const struct source_
 	return 0;
 }
 
-static int hw_attach(struct source *source, const struct source_target *target, struct ptbuf_error *error)
+int hw_attach(struct source *source, const struct source_target *target, struct ptbuf_error *error)
 {
 	if (hw_of(source)->scope != PTBUF_SCOPE_FAMILY)
 		return FAIL(error, -EINVAL, "a session that traces a cgroup or CPUs cannot take on a process");

@@ -19,13 +19,15 @@ struct perf_event_attr lane_sideband_attr(void)
 					 .exclude_hv = 1 };
 }
 
-static int open_sideband(struct lane *lane, enum channel channel, const struct perf_event_attr *attr, int target,
-			 uint64_t ring_bytes, struct ptbuf_error *error)
+int lane_open_channel(struct lane *lane, enum channel channel, const struct perf_event_attr *attr, int target,
+		      uint64_t ring_bytes, struct ptbuf_error *error)
 {
 	struct hw *hw = lane->hw;
 	struct tap *tap = VEC_LAST(&lane->taps);
 	struct perf_event_attr inherited = *attr;
 	inherited.inherit = hw->scope == PTBUF_SCOPE_FAMILY;
+	inherited.use_clockid = hw->cargo->uses_monotonic_clock;
+	inherited.clockid = inherited.use_clockid ? CLOCK_MONOTONIC : 0;
 	int fd = event_syscall(&inherited, hw->scope, target, lane->cpu);
 	if (fd < 0)
 		return event_explain(hw->pmu, attr, hw->scope, fd, error);
@@ -48,7 +50,7 @@ static int open_tasks(struct lane *lane, int target, struct ptbuf_error *error)
 	/* A mapped file must be opened while its process still lives. */
 	attr.watermark = 1;
 	attr.wakeup_watermark = 1;
-	return open_sideband(lane, CHANNEL_TASKS, &attr, target, lane->hw->sizes.tasks, error);
+	return lane_open_channel(lane, CHANNEL_TASKS, &attr, target, lane->hw->sizes.tasks, error);
 }
 
 static int open_switches(struct lane *lane, int target, struct ptbuf_error *error)
@@ -59,7 +61,7 @@ static int open_switches(struct lane *lane, int target, struct ptbuf_error *erro
 	attr.write_backward = lane->hw->mode == PTBUF_MODE_SNAPSHOT;
 	attr.watermark = 1;
 	attr.wakeup_watermark = lane->hw->sizes.switches / EVENT_WAKEUPS_PER_RING;
-	return open_sideband(lane, CHANNEL_SWITCHES, &attr, target, lane->hw->sizes.switches, error);
+	return lane_open_channel(lane, CHANNEL_SWITCHES, &attr, target, lane->hw->sizes.switches, error);
 }
 
 static int open_trace(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error)
@@ -104,13 +106,9 @@ static void keep_faults(struct lane *lane, int target)
 					NULL);
 }
 
-/* Trace comes after sideband: a thread that is born meanwhile and inherits the one has then inherited the other. */
-static int open_channels(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error)
+int lane_open_pt(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error)
 {
-	int r = open_tasks(lane, target, error);
-	if (r < 0 || !lane->is_traced)
-		return r;
-	r = open_switches(lane, target, error);
+	int r = open_switches(lane, target, error);
 	if (r >= 0)
 		r = open_trace(lane, target, at_exec, error);
 	if (r < 0)
@@ -125,7 +123,11 @@ int lane_add_tap(struct lane *lane, int target, bool at_exec, struct ptbuf_error
 	struct tap tap = { .fds = { -1, -1, -1 }, .keeper_fds = { { -1, -1 } } };
 	if (!VEC_PUSH(&lane->taps, tap))
 		return FAIL_NO_MEMORY(error);
-	int r = open_channels(lane, target, at_exec, error);
+
+	/* Trace comes last: a thread that is born meanwhile and inherits it has then inherited the sideband too. */
+	int r = open_tasks(lane, target, error);
+	if (r >= 0 && lane->is_traced)
+		r = lane->hw->cargo->open(lane, target, at_exec, error);
 	if (r < 0)
 		lane_drop_tap(lane);
 	return r;
@@ -137,10 +139,12 @@ void lane_enable_tap(struct lane *lane, bool at_exec)
 	ioctl(tap->fds[CHANNEL_TASKS], PERF_EVENT_IOC_ENABLE, 0);
 	if (!lane->is_traced)
 		return;
-	ioctl(tap->fds[CHANNEL_SWITCHES], PERF_EVENT_IOC_ENABLE, 0);
-	lane->knows_untraced_time = false;
-	lane->event->enabled = !lane->hw->is_paused;
-	if (lane->event->enabled && !at_exec)
+	if (lane->event) {
+		ioctl(tap->fds[CHANNEL_SWITCHES], PERF_EVENT_IOC_ENABLE, 0);
+		lane->knows_untraced_time = false;
+		lane->event->enabled = !lane->hw->is_paused;
+	}
+	if (!lane->hw->is_paused && !at_exec)
 		ioctl(tap->fds[CHANNEL_TRACE], PERF_EVENT_IOC_ENABLE, 0);
 }
 
@@ -149,6 +153,8 @@ static void close_tap(struct lane *lane, struct tap *tap)
 	fault_members_close(&tap->keeper_fds);
 	if (lane->event)
 		event_remove_thread(lane->event, tap->fds[CHANNEL_TRACE]);
+	else
+		closep(&tap->fds[CHANNEL_TRACE]);
 	closep(&tap->fds[CHANNEL_SWITCHES]);
 	closep(&tap->fds[CHANNEL_TASKS]);
 }
@@ -205,7 +211,7 @@ static int on_wakeup(sd_event_source *watch, int fd, uint32_t events, void *cont
 	hw->source.counters.wakeups++;
 	sideband_drain(hw);
 	if (hw->mode == PTBUF_MODE_FULL && !is_task_news)
-		full_drain(hw);
+		hw->cargo->drain(hw);
 	if (events & EPOLLHUP && is_idle(hw))
 		sink_idle(hw->session);
 	return 0;

@@ -76,9 +76,7 @@ int sizes_choose(struct hw *hw, uint64_t limit, struct ptbuf_error *error)
 
 	hw->sizes = sizes_for(hw, trace);
 	hw->source.counters.ring_bytes = trace * hw->source.counters.rings;
-	int r = pmu_parse_event_for_ring(hw->pmu, hw->request->event, trace, &hw->config, error);
-	pmu_describe_config(hw->pmu, &hw->config, hw->source.event, sizeof(hw->source.event));
-	return r;
+	return hw->cargo->fit(hw, error);
 }
 
 void sizes_announce(struct hw *hw)

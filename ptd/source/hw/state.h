@@ -5,6 +5,8 @@
  * The kernel can follow new threads and children only with events that are bound to a CPU. So each CPU is a `lane`
  * with one set of rings, and each thread that we attach to gets a `tap` on every lane: a set of events that it and its
  * descendants inherit, all writing to that lane's rings. A cgroup or a CPU is a single tap on each lane.
+ *
+ * The sample source runs on the same lanes, with another `cargo`.
  */
 #pragma once
 
@@ -30,7 +32,7 @@ enum {
 };
 
 struct tap {
-	int fds[CHANNEL_COUNT]; /* -1 for a channel that is not in use; the lane's event owns that of CHANNEL_TRACE */
+	int fds[CHANNEL_COUNT]; /* -1 for a channel that is not in use; a lane's event owns that of CHANNEL_TRACE */
 	struct fault_members keeper_fds;
 	bool ended;
 };
@@ -55,7 +57,7 @@ struct lane {
 	bool is_traced;       /* the others only report mappings, for tasks that may move to a traced CPU */
 	VEC(struct tap) taps; /* the first owns the rings, and stays */
 	struct ptbuf_event *event;
-	struct ptbuf_ring *rings[CHANNEL_COUNT]; /* but for CHANNEL_TRACE's, which is the event's */
+	struct ptbuf_ring *rings[CHANNEL_COUNT]; /* but for CHANNEL_TRACE's, when the event has that */
 	sd_event_source *watches[CHANNEL_COUNT]; /* on any one tap that has not ended */
 
 	/* Full mode */
@@ -89,8 +91,22 @@ struct sideband_entry {
 	size_t offset;
 };
 
+/* What the lanes carry beside CHANNEL_TASKS: Intel PT, or samples. */
+struct cargo {
+	bool is_exclusive;         /* the kernel refuses a second tap on a thread */
+	bool uses_monotonic_clock; /* for all records, in place of perf's own */
+
+	/* Adapts the event to hw->sizes, which have just been chosen. */
+	int (*fit)(struct hw *hw, struct ptbuf_error *error);
+	/* Opens the other channels of a traced lane's newest tap, disabled. */
+	int (*open)(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error);
+	/* Full mode: hands over what the rings hold. */
+	void (*drain)(struct hw *hw);
+};
+
 struct hw {
 	struct source source;
+	const struct cargo *cargo;
 	struct session *session;
 	sd_event *loop;
 	const struct source_request *request;
@@ -124,6 +140,15 @@ struct hw {
 
 /* ---- hw.c ---- */
 
+/* What a source on lanes starts from. It then sets `pmu` and calls hw_make_lanes(). */
+struct hw hw_for_request(const struct source_type *type, const struct cargo *cargo, struct session *session,
+			 sd_event *loop, const struct source_request *request);
+int hw_make_lanes(struct hw *hw, struct ptbuf_error *error);
+void hw_free_lanes(struct hw *hw);
+
+/* For a source_type. */
+int hw_attach(struct source *source, const struct source_target *target, struct ptbuf_error *error);
+
 uint64_t hw_now(struct hw *hw);
 
 /* Reports a loss in a lane's trace. */
@@ -144,6 +169,13 @@ void sizes_announce(struct hw *hw);
 /* ---- lane.c ---- */
 
 struct perf_event_attr lane_sideband_attr(void);
+
+/* Opens a channel of the newest tap on an event that writes records, and maps or joins its ring. */
+int lane_open_channel(struct lane *lane, enum channel channel, const struct perf_event_attr *attr, int target,
+		      uint64_t ring_bytes, struct ptbuf_error *error);
+
+/* Intel PT's cargo.open. */
+int lane_open_pt(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error);
 
 /* Adds a tap with tracing still off; the first also maps the rings. `target` is as in ptbuf_event_options. */
 int lane_add_tap(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error);
@@ -175,6 +207,9 @@ struct task *tasks_add(struct hw *hw, pid_t pid, pid_t tid);
 /* Learns from a sideband record, just before the session gets it. */
 void tasks_observe(struct hw *hw, const struct perf_event_header *record);
 
+/* A process that is moved into a cgroup announces itself only by running. */
+void tasks_observe_running(struct hw *hw, const struct trace_sample_id *id);
+
 /* After records were lost: drops tasks that are gone, and has the session read the rest again. */
 void tasks_resynchronize(struct hw *hw);
 void tasks_free(struct hw *hw);
@@ -203,6 +238,9 @@ void sideband_drain(struct hw *hw);
 /* Finds out whether ToPA interrupts arrive, and otherwise starts flushing. Call it before any tap is added. */
 void full_start(struct hw *hw);
 void full_drain(struct hw *hw);
+
+/* While the output is behind, a full ring wakes nobody. */
+void full_set_output_behind(struct hw *hw, bool behind);
 
 /* Also fetches the trace of running tasks, where that costs no gap, and watches the rings again. */
 void full_catch_up(struct hw *hw);

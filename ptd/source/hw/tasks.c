@@ -79,8 +79,7 @@ static void observe_exit(struct hw *hw, const struct perf_record_task *record)
 	tasks_remove(hw, task);
 }
 
-/* A process that is moved into a cgroup announces itself only by running. */
-static void observe_running(struct hw *hw, const struct trace_sample_id *id)
+void tasks_observe_running(struct hw *hw, const struct trace_sample_id *id)
 {
 	pid_t pid = id->pid;
 	if (hw->scope == PTBUF_SCOPE_CGROUP && pid > 0 && !tasks_find(hw, pid) && !tasks_find(hw, id->tid) &&
@@ -107,7 +106,7 @@ void tasks_observe(struct hw *hw, const struct perf_event_header *record)
 		break;
 	case PERF_RECORD_SWITCH_CPU_WIDE:
 		if (!(record->misc & PERF_RECORD_MISC_SWITCH_OUT))
-			observe_running(hw, sideband_id(record));
+			tasks_observe_running(hw, sideband_id(record));
 		break;
 	default:
 		break;
