@@ -107,6 +107,13 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 *--filter* _filter_
 	As perf spells it: _'filter main @ ./app'_.
 
+*--aux-sample*[*=*_size_]
+	With a group such as _-e '{intel_pt//u,branch-misses:u}'_, keeps the last _size_ of trace (4K, at most 60K) in
+	each sample of the second event. It needs snapshot mode and the *hw* source.
+
+*--topdown*
+	Also counts where the CPU's pipeline slots go, for *status* and the report. It needs Ice Lake or later.
+
 *-o*, *--output* _file_
 	Write there, not to _trace.bin_ or the spool; *-* is standard output. An older file is replaced only once there
 	is something to put in its place. *record* and *snapshot* compress a _file_ that ends in _.zst_. For *record*,

@@ -13,7 +13,8 @@ enum {
 	PLAIN_WORD = 1, /* what getopt makes of one, when its string starts with - */
 };
 
-#define FIELD(name) offsetof(struct options, name)
+#define FIELD(name) offsetof(struct options, name), NULL
+#define SETTING(implied) 0, implied
 
 static const struct flag {
 	const char *name;
@@ -21,22 +22,27 @@ static const struct flag {
 	enum option_group group;
 	const char *value; /* what --help calls it; NULL for a switch */
 	const char *help;
-	size_t field; /* in struct options; 0 for a setting of the session */
+	size_t field;        /* in struct options; 0 for a setting of the session */
+	const char *implied; /* the value of a setting that is given without one */
 } flags[] = {
-	{ "pid", 0, TAKES_TARGET, "PID", "a running process, with its threads and children", 0 },
-	{ "unit", 0, TAKES_TARGET, "UNIT", "a systemd unit, across its restarts", 0 },
-	{ "cgroup", 0, TAKES_TARGET, "PATH", "a cgroup; no other tracing can run beside it", 0 },
-	{ "cpu", 0, TAKES_TARGET, "LIST", "CPUs, such as 0,2-3; likewise", 0 },
-	{ "source", 0, TAKES_CAPTURE, "LIST", "auto, hw, soft, or a list to try in order", 0 },
-	{ "mode", 0, TAKES_CAPTURE, "MODE", "full keeps everything; snapshot keeps the last ringful", 0 },
-	{ "on", 0, TAKES_CAPTURE, "TRIGGER", "crash, fail, exit, call:SYMBOL or slow:SYMBOL:DURATION", 0 },
-	{ "embed", 0, TAKES_CAPTURE, "WHAT", "how much of each mapped file to store: auto, all or none", 0 },
-	{ "size", 0, TAKES_CAPTURE, "SIZE", "of each ring, such as 4M", 0 },
-	{ "memory", 0, TAKES_CAPTURE, "SIZE", "of all rings together, such as 64M", 0 },
-	{ "only", 0, TAKES_CAPTURE, "GLOB", "record only these programs", 0 },
-	{ "skip", 0, TAKES_CAPTURE, "GLOB", "do not record these programs", 0 },
-	{ "event", 'e', TAKES_CAPTURE, "EVENT", "as in perf: intel_pt/cyc,noretcomp/u", 0 },
-	{ "filter", 0, TAKES_CAPTURE, "FILTER", "as in perf: 'filter main @ ./app'", 0 },
+	{ "pid", 0, TAKES_TARGET, "PID", "a running process, with its threads and children", SETTING(NULL) },
+	{ "unit", 0, TAKES_TARGET, "UNIT", "a systemd unit, across its restarts", SETTING(NULL) },
+	{ "cgroup", 0, TAKES_TARGET, "PATH", "a cgroup; no other tracing can run beside it", SETTING(NULL) },
+	{ "cpu", 0, TAKES_TARGET, "LIST", "CPUs, such as 0,2-3; likewise", SETTING(NULL) },
+	{ "source", 0, TAKES_CAPTURE, "LIST", "auto, hw, soft, or a list to try in order", SETTING(NULL) },
+	{ "mode", 0, TAKES_CAPTURE, "MODE", "full keeps everything; snapshot keeps the last ringful", SETTING(NULL) },
+	{ "on", 0, TAKES_CAPTURE, "TRIGGER", "crash, fail, exit, call:SYMBOL or slow:SYMBOL:DURATION", SETTING(NULL) },
+	{ "embed", 0, TAKES_CAPTURE, "WHAT", "how much of each mapped file to store: auto, all or none",
+	  SETTING(NULL) },
+	{ "size", 0, TAKES_CAPTURE, "SIZE", "of each ring, such as 4M", SETTING(NULL) },
+	{ "memory", 0, TAKES_CAPTURE, "SIZE", "of all rings together, such as 64M", SETTING(NULL) },
+	{ "only", 0, TAKES_CAPTURE, "GLOB", "record only these programs", SETTING(NULL) },
+	{ "skip", 0, TAKES_CAPTURE, "GLOB", "do not record these programs", SETTING(NULL) },
+	{ "event", 'e', TAKES_CAPTURE, "EVENT", "as in perf: intel_pt/cyc,noretcomp/u", SETTING(NULL) },
+	{ "filter", 0, TAKES_CAPTURE, "FILTER", "as in perf: 'filter main @ ./app'", SETTING(NULL) },
+	{ "aux-sample", 0, TAKES_CAPTURE, "SIZE", "with -e '{intel_pt//u,EVENT}': keep 4K of trace at each EVENT",
+	  SETTING("4K") },
+	{ "topdown", 0, TAKES_CAPTURE, NULL, "also count where the CPU's pipeline slots go", SETTING("yes") },
 	{ "output", 'o', TAKES_OUTPUT, "FILE", "write the trace there; - is standard output", FIELD(output) },
 	{ "name", 0, TAKES_WRAPPER, "NAME", "of the session, for other commands to act on", FIELD(name) },
 	{ "timeout", 0, TAKES_WRAPPER, "DURATION", "then save the trace, end COMMAND and exit 124", FIELD(timeout) },
@@ -57,8 +63,8 @@ void print_flags(unsigned groups)
 		if (!(flag->group & groups))
 			continue;
 		int width = flag->letter ? printf("  -%c, ", flag->letter) : printf("      ");
-		width += printf("--%s %s", flag->name, flag->value ?: "");
-		printf("%*s%s\n", 26 - width, "", flag->help);
+		width += printf(flag->value && flag->implied ? "--%s[=%s]" : "--%s %s", flag->name, flag->value ?: "");
+		printf("%*s%s\n", 27 - width, "", flag->help);
 	}
 }
 
@@ -98,7 +104,7 @@ static int take_flag(struct options *options, const struct flag *flag, const cha
 {
 	void *field = (char *)options + flag->field;
 	if (!flag->field)
-		return options_set(options, flag->name, value, error);
+		return options_set(options, flag->name, value ?: flag->implied, error);
 	if (field == &options->timeout)
 		return parse_duration(value, field, error);
 	if (!flag->value)
@@ -145,8 +151,10 @@ int options_parse(struct options *options, const struct syntax *syntax, int argc
 		  struct ptbuf_error *error)
 {
 	struct option long_flags[ARRAY_LENGTH(flags) + 1] = {};
-	for (size_t i = 0; i < ARRAY_LENGTH(flags); i++)
-		long_flags[i] = (struct option){ flags[i].name, !!flags[i].value, NULL, FIRST_LONG_FLAG + i };
+	for (size_t i = 0; i < ARRAY_LENGTH(flags); i++) {
+		int takes = !flags[i].value ? no_argument : flags[i].implied ? optional_argument : required_argument;
+		long_flags[i] = (struct option){ flags[i].name, takes, NULL, FIRST_LONG_FLAG + i };
+	}
 	options->settings = json_object_new_object();
 
 	int r = 0;

@@ -2,12 +2,17 @@
 #include "ptd/session/outlet.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 
 #include "base/error.h"
 
 #define WAKE_SIGNAL SIGURG
+
+enum {
+	RECYCLED_BYTES = 64 * MIB
+};
 
 struct embedded_file {
 	UT_hash_handle hh;
@@ -147,6 +152,10 @@ DEFINE_CLEANUP(struct outlet *, outlet_free)
 int outlet_new(sd_event *loop, int fd, enum trace_layout layout, const struct trace_setup *setup,
 	       const struct outlet_hooks *hooks, struct outlet **ret, struct ptbuf_error *error)
 {
+	/* Each piece is a copy. Giving every one back to the kernel would cost more than writing it. */
+	mallopt(M_MMAP_THRESHOLD, RECYCLED_BYTES / 2);
+	mallopt(M_TRIM_THRESHOLD, RECYCLED_BYTES);
+
 	AUTO(outlet_freep) struct outlet *outlet = malloc(sizeof(*outlet));
 	if (!outlet)
 		return FAIL_NO_MEMORY(error);
@@ -208,6 +217,7 @@ void outlet_free(struct outlet *outlet)
 	closep(&outlet->news_fd);
 	closep(&outlet->fd);
 	free(outlet);
+	malloc_trim(0);
 }
 
 /* Takes over the parcel's reference. False when the trace has that image already. */

@@ -80,6 +80,7 @@ static void fill_request(struct session *session)
 		.uid = session->rights.uid,
 		.ring_bytes = settings->ring_bytes,
 		.memory_bytes = settings->memory_bytes,
+		.aux_sample_bytes = settings->aux_sample_bytes,
 		.event = settings->event,
 		.only = settings->only[0] ? settings->only : NULL,
 		.skip = settings->skip[0] ? settings->skip : NULL,

@@ -10,6 +10,10 @@
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.@:+"
 
+enum {
+	MAX_AUX_SAMPLE_BYTES = 60 * KIB /* a sample is one perf record */
+};
+
 static const char *const trigger_names[] = {
 	[TRACE_TRIGGER_REQUEST] = "request", [TRACE_TRIGGER_CRASH] = "crash", [TRACE_TRIGGER_FAIL] = "fail",
 	[TRACE_TRIGGER_EXIT] = "exit",       [TRACE_TRIGGER_CALL] = "call",   [TRACE_TRIGGER_SLOW] = "slow",
@@ -159,6 +163,26 @@ static int read_memory(struct settings *settings, const char *text, struct ptbuf
 	return read_bytes(text, &settings->memory_bytes, error);
 }
 
+static int read_aux_sample(struct settings *settings, const char *text, struct ptbuf_error *error)
+{
+	int r = parse_size(text, &settings->aux_sample_bytes, error);
+	if (r == 0 && (settings->aux_sample_bytes == 0 || settings->aux_sample_bytes > MAX_AUX_SAMPLE_BYTES))
+		return FAIL(error, -EINVAL, "a sample holds from 1 byte to %s of trace, not '%s'",
+			    format_size(MAX_AUX_SAMPLE_BYTES).text, text);
+	return r;
+}
+
+static int read_topdown(struct settings *settings, const char *text, struct ptbuf_error *error)
+{
+	static const char *const words[] = { "no", "yes", "false", "true", "off", "on", "0", "1" };
+	for (size_t i = 0; i < ARRAY_LENGTH(words); i++) {
+		settings->topdown = i % 2;
+		if (strcmp(text, words[i]) == 0)
+			return 0;
+	}
+	return FAIL(error, -EINVAL, "topdown is yes or no, not '%s'", text);
+}
+
 static int read_pid(struct settings *settings, const char *text, struct ptbuf_error *error)
 {
 	uint64_t pid;
@@ -208,6 +232,8 @@ static const struct key {
 	{ "embed", read_embed, KEY_IGNORES_CASE },
 	{ "size", read_size, 0 },
 	{ "memory", read_memory, 0 },
+	{ "aux-sample", read_aux_sample, 0 },
+	{ "topdown", read_topdown, KEY_IGNORES_CASE },
 	{ "on", read_trigger, KEY_IS_LIST },
 	{ "only", NULL, KEY_IS_LIST },
 	{ "skip", NULL, KEY_IS_LIST },
@@ -309,6 +335,9 @@ int settings_read(struct settings *settings, const struct json_object *json, str
 
 	if (r == 0 && count_targets(settings) > 1)
 		return FAIL(error, -EINVAL, "a session has one target: choose one of pid, unit, cgroup and cpu");
+	if (r == 0 && settings->aux_sample_bytes && settings->full_mode)
+		return FAIL(error, -EINVAL,
+			    "--aux-sample needs --mode snapshot: the kernel cannot sample a full-mode ring");
 	return r;
 }
 

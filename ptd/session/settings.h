@@ -35,7 +35,8 @@ struct settings {
 	size_t source_count;
 	bool full_mode;
 	enum embed_mode embed;
-	uint64_t ring_bytes, memory_bytes;
+	uint64_t ring_bytes, memory_bytes, aux_sample_bytes;
+	bool topdown;
 	const char *event, *filter;
 	char *only[SETTINGS_MAX_ITEMS + 1], *skip[SETTINGS_MAX_ITEMS + 1];
 	VEC(struct trigger) triggers;

@@ -120,6 +120,8 @@ static int add_target(struct session *session, const struct source_target *targe
 static int try_source(struct session *session, const struct source_type *type, const struct source_target *target,
 		      const char *program, struct ptbuf_error *error)
 {
+	if (session->request.aux_sample_bytes && type != &hw_source)
+		return FAIL(error, -ENODEV, "--aux-sample needs Intel PT: a Broadwell or later CPU, and Linux 5.5");
 	int r = type->open(session, session->daemon->loop, &session->request, &session->source, error);
 	if (r >= 0 && session->filters && session->filters->count > 0)
 		r = type->set_filters(session->source, session->filters->items, session->filters->count, error);
@@ -130,6 +132,15 @@ static int try_source(struct session *session, const struct source_type *type, c
 		history_clear(&session->history);
 	}
 	return r;
+}
+
+/* A reason is "cause: cure". The cure is left to ptctl doctor, since nothing has failed. */
+static void tell_of_fallback(struct session *session, const char *reason)
+{
+	const struct source_type *type = session->source->type;
+	const char *cure = strstr(reason, ": ") ?: reason + strlen(reason);
+	sink_notice(session, "using the %s%s source: %.*s", type->slows_target ? "slower " : "", type->name,
+		    (int)(cure - reason), reason);
 }
 
 /* `target` is NULL for a cgroup or CPUs, and for a unit that is not running. */
@@ -151,9 +162,7 @@ static int open_source(struct session *session, const struct source_target *targ
 		if (i == 0 && r < 0)
 			first_reason = *error;
 		if (i > 0 && r >= 0)
-			sink_notice(session, "using the %s source%s: %s", session->source->type->name,
-				    session->source->type->slows_target ? ", which slows the program" : "",
-				    first_reason.message);
+			tell_of_fallback(session, first_reason.message);
 	}
 	if (r == -ENODEV && is_auto && !session->is_owned)
 		return FAIL(error, r,

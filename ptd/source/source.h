@@ -52,13 +52,14 @@ struct source_request {
 	bool launches; /* the processes will be commands that have yet to exec, not ones that already run */
 
 	bool snapshot_mode;
-	bool wants_crashes;    /* keep the moment of a fault if there is a way to */
-	bool user_only;        /* the client may not trace the kernel: refuse an event that asks to */
-	uid_t uid;             /* the client's */
-	uint64_t ring_bytes;   /* 0 picks a default, which may shrink to fit */
-	uint64_t memory_bytes; /* for all rings together; 0 picks a default */
-	const char *event;     /* as perf spells it, or NULL */
-	char **only, **skip;   /* NULL-terminated globs of programs; NULL when there are none */
+	bool wants_crashes;        /* keep the moment of a fault if there is a way to */
+	bool user_only;            /* the client may not trace the kernel: refuse an event that asks to */
+	uid_t uid;                 /* the client's */
+	uint64_t ring_bytes;       /* 0 picks a default, which may shrink to fit */
+	uint64_t memory_bytes;     /* for all rings together; 0 picks a default */
+	uint64_t aux_sample_bytes; /* of trace to keep in each sample of the event's group; 0 for none */
+	const char *event;         /* as perf spells it, or NULL */
+	char **only, **skip;       /* NULL-terminated globs of programs; NULL when there are none */
 };
 
 struct source_target {
