@@ -156,6 +156,7 @@ enum trace_record_kind {
 	TRACE_RECORD_TRIGGER = 11,
 	TRACE_RECORD_EXIT = 12,
 	TRACE_RECORD_UNTRACED = 13,
+	TRACE_RECORD_PLACEMENT = 14,
 };
 
 enum trace_info_flag {
@@ -164,8 +165,9 @@ enum trace_info_flag {
 };
 
 /*
- * The first private record. Its tail is a list of "key=value" texts. Keys: source, event (in perf's spelling), filter
- * (as typed), session, unit, host, kernel, recorder (its version), and arg, once for each word of the command.
+ * The first private record, but for --pack's. Its tail is a list of "key=value" texts. Keys: source, event (in perf's
+ * spelling), filter (as typed), session, unit, host, kernel, recorder (its version), and arg, once for each word of the
+ * command.
  */
 struct trace_record_info {
 	uint16_t major, minor;
@@ -186,7 +188,7 @@ struct trace_record_info {
 struct trace_record_checksum {
 	uint64_t size;
 	uint32_t crc32c;
-	uint32_t reserved;
+	uint32_t events_crc32c; /* of the perf_event_attrs in the file layout's header, in turn; else 0 */
 };
 
 enum trace_image_flag {
@@ -314,4 +316,15 @@ struct trace_record_untraced {
 	uint64_t time;
 	int32_t pid;
 	uint32_t reserved;
+};
+
+/*
+ * Code that `ptdecode --pack` was given an address for. It is there in every process at all times, and hides what the
+ * sideband maps. The tail is the path in its IMAGE_NAME. All of --pack's records lie ahead of the recording's own.
+ */
+struct trace_record_placement {
+	uint64_t address;
+	uint64_t size;
+	uint64_t file_offset;
+	uint64_t inode; /* as in the IMAGE_NAME */
 };

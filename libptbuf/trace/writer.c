@@ -24,6 +24,7 @@ struct trace_writer {
 	enum trace_layout layout;
 	uint64_t written;
 	uint64_t data_offset;
+	uint32_t events_crc32c;
 	struct trace_records pending; /* since the last checksum */
 	VEC(struct index_entry) index;
 	int failure;
@@ -105,7 +106,8 @@ static void write_span(struct trace_writer *writer, const struct trace_piece *pi
 	} checksum = { .record = { .header = { .type = PERF_RECORD_HEADER_EVENT_TYPE, .size = CHECKSUM_BYTES },
 				   .magic = TRACE_RECORD_MAGIC,
 				   .kind = TRACE_RECORD_CHECKSUM,
-				   .body_size = sizeof(checksum.body) } };
+				   .body_size = sizeof(checksum.body) },
+		       .body.events_crc32c = writer->events_crc32c };
 	struct iovec parts[5] = { { writer->pending.bytes.items, writer->pending.bytes.count } };
 	size_t count = 1;
 
@@ -148,6 +150,7 @@ static void write_file_header(struct trace_writer *writer, const struct trace_se
 		ids[i] = i + 1;
 		attrs[i] = (struct file_attr){ setup->events[i], { sizeof(header) + i * sizeof(*ids), sizeof(*ids) } };
 		attrs[i].attr.size = sizeof(attrs[i].attr);
+		writer->events_crc32c = crc32c(writer->events_crc32c, &attrs[i].attr, sizeof(attrs[i].attr));
 	}
 	struct iovec parts[] = { { &header, sizeof(header) }, { ids, ids_size }, { attrs, attrs_size } };
 	write_parts(writer, parts, ARRAY_LENGTH(parts));
