@@ -17,7 +17,7 @@ include_HEADERS =
 man_MANS =
 BUILT_SOURCES =
 CLEANFILES = $(man_MANS)
-EXTRA_DIST = LICENSE README.md .clang-format .clang-tidy scripts tests/rig examples/orders.c tests/cli/common.bash $(man_MANS:=.scd)
+EXTRA_DIST = LICENSE README.md .clang-format .clang-tidy $(man_MANS:=.scd)
 TESTS = $(check_PROGRAMS)
 
 # Programs and unit tests link these archives; only the functions in libptbuf/ptbuf.h are exported.
@@ -32,6 +32,12 @@ DECODE_LIBS = ptdecode/libdecode.a libptbuf/libinternal.la \
 
 man/%: man/%.scd
 	$(AM_V_GEN)$(MKDIR_P) man && $(SCDOC) <$< >$@.tmp && mv $@.tmp $@
+
+# Whole folders. After a build in the source tree they also hold its products, which are taken out again.
+EXTRA_DIST += bench docs examples scripts tests
+dist-hook:
+	cd $(distdir) && chmod -R u+w . && rm -f $(noinst_PROGRAMS) $(check_PROGRAMS) $(check_LIBRARIES) $(TEST_LOGS) && \
+		find . \( -name '*.o' -o -name '*.trs' -o -name .deps -o -name .dirstamp -o -name .libs \) -prune -exec rm -r {} +
 
 .PHONY: list-unit-tests
 list-unit-tests:
@@ -65,3 +71,5 @@ include ptctl/doctor/local.am
 include ptsoft/local.am
 include systemd/local.am
 endif
+
+include tests/fuzz/local.am
