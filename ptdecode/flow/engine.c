@@ -21,6 +21,7 @@ struct engine {
 	struct fast_cache cache;
 	uint64_t bytes_seen;
 	bool skips_noise;
+	bool has_vectors;
 
 	struct lane lanes[MAX_LANES];
 	struct walker walkers[MAX_LANES];
@@ -32,6 +33,7 @@ struct engine *engine_new(const struct plan *plan)
 	if (!engine)
 		return NULL;
 	engine->plan = plan;
+	engine->has_vectors = !plan->options.portable && lanes_have_avx512();
 	for (size_t i = 0; i < MAX_LANES; i++) {
 		engine->walkers[i].cache = &engine->cache;
 		engine->lanes[i].walker = &engine->walkers[i];
@@ -99,7 +101,9 @@ static void decode_fast(struct engine *engine, struct transcript *const *transcr
 	struct lane *lanes = engine->lanes;
 	size_t busy = 0, started = 0;
 	while (busy || started < count) {
-		while (busy < MAX_LANES && started < count)
+		/* One at a time: PSBs are a power of two apart, so lanes that set out together would fight over cache
+		 * sets. */
+		if (busy < MAX_LANES && started < count)
 			start_lane(engine, &lanes[busy++], transcripts[started++]);
 
 		bool all_walking = true;
@@ -119,7 +123,11 @@ static void decode_fast(struct engine *engine, struct transcript *const *transcr
 
 		transitions_tidy(&engine->cache.transitions);
 		engine->skips_noise |= engine->cache.skippable_packets * NOISY_BYTES_PER_PACKET > engine->bytes_seen;
-		lanes_run(&engine->cache, lanes, busy, engine->skips_noise);
+		size_t in_vectors = engine->has_vectors ? busy - busy % VECTOR_LANES : 0;
+		if (in_vectors)
+			lanes_run_avx512(&engine->cache, lanes, in_vectors, engine->skips_noise);
+		if (busy > in_vectors)
+			lanes_run(&engine->cache, lanes + in_vectors, busy - in_vectors, engine->skips_noise);
 	}
 }
 

@@ -67,9 +67,9 @@ static bool is_past_selection(const struct flow_options *options, const struct s
 /* Hops and blocks take a hundred times the room of their trace, and are best read while still in the CPU's cache. */
 static bool is_full(const struct plan *plan, const struct batch *batch)
 {
-	uint64_t enough = plan_is_ordered(plan) ? 32 * KIB : 512 * KIB;
+	uint64_t enough = plan_is_ordered(plan) ? 32 * KIB : 2 * MIB;
 	return batch->count == MAX_BATCH_SEGMENTS || batch->bytes >= 8 * enough ||
-	       (batch->bytes >= enough && batch->count >= MAX_LANES);
+	       (batch->bytes >= enough && batch->count >= VECTOR_LANES);
 }
 
 static int fill_batch(struct decode *decode, struct batch *batch)

@@ -171,6 +171,7 @@ enum flow_engine {
 struct flow_options {
 	enum flow_engine engine;
 	bool verify;   /* also compare the engines, instruction by instruction, on every segment */
+	bool portable; /* use no vector instructions that the processor might lack */
 	unsigned jobs; /* 0 for one per CPU */
 
 	int32_t tid;            /* only this thread, and the gaps that may have hit it */

@@ -8,16 +8,19 @@
  */
 #pragma once
 
+#include <string.h>
+
+#include "base/macro.h"
 #include "ptdecode/flow/narrator.h"
 #include "ptdecode/flow/transition.h"
 
 enum {
-	MAX_LANES = 8,
+	VECTOR_LANES = 8,
+	MAX_LANES = 4 * VECTOR_LANES,
 	BURST = 128, /* steps that a lane may take between two checks of its stack and log */
 
 	RETURN_STACK_DEPTH = 64, /* the CPU's; older return addresses are forgotten */
-	/* Room to pop a full stack, and below that to wipe the slots that would be too old. */
-	STACK_FLOOR = 2 * RETURN_STACK_DEPTH + 2 * MAX_PEAK,
+	STACK_FLOOR = RETURN_STACK_DEPTH + 2,
 	STACK_CEILING = STACK_FLOOR + 256,
 	STACK_SIZE = STACK_CEILING + BURST * MAX_PUSHES + 8,
 };
@@ -32,8 +35,10 @@ struct lane {
 	const uint8_t *next; /* the packet after the token; for TOKEN_OTHER, the packet itself */
 	uint64_t last_ip;
 	uint64_t token;
-	uint32_t hash;         /* of the token and *top */
-	node_id *top;          /* the current node, above the return addresses */
+	uint32_t hash;     /* of the token and *top */
+	node_id *top;      /* the current node, above the return addresses */
+	uintptr_t highest; /* that `top` has been */
+	uintptr_t fall;    /* the furthest that it has come down from there: past the CPU's depth, the trace is wrong */
 	uint64_t instructions; /* that the narrator has yet to hear of */
 	uint64_t salt;
 	struct step *log;     /* where the next one goes */
@@ -70,9 +75,22 @@ struct walker {
 	uint64_t long_bits;
 	unsigned long_count;
 
-	VEC(struct step) steps; /* up to `count` they are settled, and wait to be counted; the lane's log follows */
-	node_id stack[STACK_SIZE];
+	VEC(struct step) steps;    /* up to `count` they are settled, and wait to be counted; the lane's log follows */
+	node_id stack[STACK_SIZE]; /* with NO_NODE under the oldest entry */
 };
+
+/* The stack went up to `peak` and is now at lane->top. */
+static inline void lane_note_depth(struct lane *lane, const node_id *peak)
+{
+	lane->highest = MAX(lane->highest, (uintptr_t)peak);
+	lane->fall = MAX(lane->fall, lane->highest - (uintptr_t)lane->top);
+}
+
+/* One copy of a handy size: what lands above the new top does no harm. */
+static inline void copy_to_stack(node_id *top, const struct transition *transition)
+{
+	memcpy(top, (const char *)transition + offsetof(struct transition, stack), 4 * sizeof(*top));
+}
 
 /* stepper.c */
 
@@ -82,7 +100,17 @@ void lane_fetch(struct lane *lane, unsigned left_over);
 /* Takes up to BURST steps in each lane, and stops early when one is no longer walking. */
 void lanes_run(struct fast_cache *cache, struct lane *lanes, size_t count, bool skip_noise);
 
+/* One step for a lane whose transition is not at its place. */
+void lane_step_missed(struct lane *lane);
+
 const uint8_t *lane_skips(bool needs_timing);
+
+/* stepper_avx512.c */
+
+bool lanes_have_avx512(void);
+
+/* The same as lanes_run(), for a multiple of VECTOR_LANES. */
+void lanes_run_avx512(struct fast_cache *cache, struct lane *lanes, size_t count, bool skip_noise);
 
 /* walker.c */
 

@@ -87,13 +87,22 @@ void lane_fetch(struct lane *lane, unsigned left_over)
 INLINE node_id take(struct lane *lane, const struct transition *transition, bool logs)
 {
 	node_id *top = lane->top;
-	memset(top + transition->peak - RETURN_STACK_DEPTH - MAX_PEAK, 0, MAX_PEAK * sizeof(*top));
-	memcpy(top, (const char *)transition + offsetof(struct transition, stack), 4 * sizeof(*top));
-	lane->top = top += transition->growth;
+	copy_to_stack(top, transition);
+	lane->top = top + transition->growth;
+	lane_note_depth(lane, top + transition->peak);
+	top = lane->top;
 	lane->instructions += transition->instructions;
 	if (logs)
 		*lane->log++ = (struct step){ transition->passage, *top };
 	return *top;
+}
+
+void lane_step_missed(struct lane *lane)
+{
+	const struct transition *transition = walker_resolve(lane);
+	if (transition)
+		fetch(lane, take(lane, transition, lane->walker->cache->transitions.detail != FLOW_TOTALS),
+		      transition->left_over, false);
 }
 
 INLINE void run(struct fast_cache *cache, struct lane *lanes, size_t count, bool logs, bool skip_noise)
@@ -105,11 +114,10 @@ INLINE void run(struct fast_cache *cache, struct lane *lanes, size_t count, bool
 		for (struct lane *lane = lanes; lane < lanes + count; lane++) {
 			const struct transition *transition = &table[lane->hash & mask];
 			if (UNLIKELY((transition->token ^ lane->token) | (transition->from ^ *lane->top))) {
-				transition = walker_resolve(lane);
+				lane_step_missed(lane);
 				if (lane->walker->state != WALKING)
 					return;
-				if (!transition)
-					continue;
+				continue;
 			}
 			uint64_t left_over = transition->left_over;
 			node_id node = take(lane, transition, logs);

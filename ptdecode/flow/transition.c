@@ -10,7 +10,7 @@
 enum {
 	FIRST_TABLE_SIZE = HUGE_PAGE_SIZE / sizeof(struct transition),
 	MAX_TABLE_SIZE = 1 << 20,
-	TABLE_GROWTH = 4,
+	TABLE_GROWTH = 2,
 
 	/* In 64-bit words. */
 	PASSAGE_ROOM = 8 << 20,

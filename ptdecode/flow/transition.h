@@ -86,9 +86,14 @@ struct transitions {
 	uint32_t passages_used;
 };
 
+enum {
+	HASH_NODE_SHIFT = 8,
+	HASH_SHIFT = 36,
+};
+
 static inline uint32_t transition_hash(node_id from, uint64_t token)
 {
-	return (uint32_t)((token + ((uint64_t)from << 8)) * GOLDEN_RATIO_64 >> 36);
+	return (uint32_t)((token + ((uint64_t)from << HASH_NODE_SHIFT)) * GOLDEN_RATIO_64 >> HASH_SHIFT);
 }
 
 static inline struct passage *passage_at(const struct transitions *transitions, uint32_t index)

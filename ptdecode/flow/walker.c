@@ -13,6 +13,10 @@ enum {
 	MAX_FREE_BLOCKS = 1 << 14
 };
 
+enum {
+	CACHE_LINE = 64
+};
+
 /* Where no instruction is. */
 #define NOWHERE UINT64_MAX
 
@@ -37,13 +41,18 @@ static void lower_stack(struct lane *lane)
 	node_id *stack = lane->walker->stack;
 	if (lane->top < stack + STACK_CEILING)
 		return;
-	memmove(stack, lane->top - STACK_FLOOR, (STACK_FLOOR + 1) * sizeof(*stack));
+	memmove(stack + 1, lane->top - STACK_FLOOR + 1, STACK_FLOOR * sizeof(*stack));
+	lane->highest -= (uintptr_t)lane->top - (uintptr_t)(stack + STACK_FLOOR);
 	lane->top = stack + STACK_FLOOR;
 }
 
 void walker_make_room(struct lane *lane)
 {
 	struct walker *walker = lane->walker;
+	/* There are more lanes than the processor's prefetcher can follow. */
+	for (size_t ahead = BURST; ahead < 4 * BURST; ahead += CACHE_LINE)
+		__builtin_prefetch(lane->next + ahead, 0, 2);
+
 	lower_stack(lane);
 	if (walker->cache->transitions.detail == FLOW_TOTALS)
 		return;
@@ -87,7 +96,7 @@ static bool move(struct lane *lane, bool taken, node_id to)
 	if (node_pushes_return(&graph->nodes[*lane->top])) {
 		*lane->top = graph_next(graph, *lane->top, false);
 		lane->top++;
-		lane->top[-RETURN_STACK_DEPTH - 1] = NO_NODE;
+		lane_note_depth(lane, lane->top);
 		lower_stack(lane);
 	}
 	*lane->top = to;
@@ -220,6 +229,7 @@ static void use_token_slowly(struct lane *lane)
 			lane_fetch(lane, bits);
 	} else if (taken && move(lane, true, lane->top[-1])) {
 		lane->top--;
+		lane_note_depth(lane, lane->top);
 		lane_fetch(lane, tnt_other_bits(bits));
 	} else {
 		give_up(lane);
@@ -272,7 +282,7 @@ static bool set_view(struct lane *lane)
 
 	/* The CPU's return stack holds addresses, which now mean other code. */
 	if (salt != lane->salt)
-		for (node_id *slot = lane->top - 1; *slot != NO_NODE; slot--)
+		for (node_id *slot = lane->top - 1; *slot != NO_NODE && lane->top - slot <= RETURN_STACK_DEPTH; slot--)
 			*slot = graph_portal(graph_of(lane), graph_of(lane)->nodes[*slot].ip);
 	lane->salt = salt;
 	return true;
@@ -341,7 +351,7 @@ static void finish(struct lane *lane)
 {
 	struct walker *walker = lane->walker;
 	const struct segment *segment = &walker->narrator.out->segment;
-	if (walker->tracing && *lane->top == NO_NODE) {
+	if ((walker->tracing && *lane->top == NO_NODE) || lane->fall > RETURN_STACK_DEPTH * sizeof(node_id)) {
 		give_up(lane);
 		return;
 	}
@@ -446,7 +456,7 @@ void walker_start(struct lane *lane)
 	walker->address_bits = header.address_bits;
 	walker->after_long_tnt = NULL;
 	walker->steps.count = 0;
-	memset(walker->stack, 0, STACK_FLOOR * sizeof(*walker->stack));
+	walker->stack[STACK_FLOOR - 1] = NO_NODE;
 	*lane = (struct lane){
 		.next = reader.next,
 		.last_ip = reader.last_ip,

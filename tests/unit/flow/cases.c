@@ -60,7 +60,7 @@ static void decode(struct fixture *fixture, struct code code)
 {
 	subject_open(&fixture->subject, &fixture->packets, &code, 1);
 	*trace_pt_setup(fixture->subject.trace) = fixture->setup;
-	subject_decode(&fixture->subject, FLOW_BLOCKS, 1, &fixture->seen);
+	subject_decode(&fixture->subject, FLOW_BLOCKS, (struct flow_options){ .jobs = 1 }, &fixture->seen);
 }
 
 static void assert_flow(const struct fixture *fixture, const uint64_t *offsets, size_t count)

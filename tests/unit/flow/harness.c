@@ -82,10 +82,11 @@ static int on_event(void *context, const struct flow_event *event)
 	return 0;
 }
 
-void subject_decode(const struct subject *subject, enum flow_detail detail, unsigned jobs, struct seen *ret)
+void subject_decode(const struct subject *subject, enum flow_detail detail, struct flow_options options,
+		    struct seen *ret)
 {
 	*ret = (struct seen){ 0 };
-	struct flow_options options = { .verify = true, .jobs = jobs };
+	options.verify = true;
 	struct flow_sink sink = { .detail = detail,
 				  .wants_time = true,
 				  .context = ret,

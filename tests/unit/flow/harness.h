@@ -37,7 +37,8 @@ struct seen {
 };
 
 /* With verification on; fails the test when the engines differ. */
-void subject_decode(const struct subject *subject, enum flow_detail detail, unsigned jobs, struct seen *ret);
+void subject_decode(const struct subject *subject, enum flow_detail detail, struct flow_options options,
+		    struct seen *ret);
 void seen_free(struct seen *seen);
 
 /* The first event of a type; fails the test when there is none. */

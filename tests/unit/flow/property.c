@@ -32,7 +32,8 @@ static void check_detail(const struct subject *subject, const struct machine_run
 			 uint32_t seed)
 {
 	struct seen seen;
-	subject_decode(subject, detail, 1 + seed % 3, &seen);
+	subject_decode(subject, detail, (struct flow_options){ .jobs = 1 + seed % 3, .portable = seed % 4 == 0 },
+		       &seen);
 	if (seen.summary.instructions != run->ips.count || seen.summary.gaps != run->overflows)
 		fail_msg("seed %u: %zu instructions and %zu gaps", seed, seen.summary.instructions, seen.summary.gaps);
 
@@ -99,7 +100,7 @@ static void the_engines_agree_on_corrupt_traces(void **state UNUSED)
 		struct subject subject;
 		struct seen seen;
 		open_run(&subject, &run);
-		subject_decode(&subject, seed % (FLOW_BLOCKS + 1), 1, &seen);
+		subject_decode(&subject, seed % (FLOW_BLOCKS + 1), (struct flow_options){ .jobs = 1 }, &seen);
 		gaps += seen.summary.gaps;
 		seen_free(&seen);
 		subject_close(&subject);
