@@ -34,7 +34,7 @@ man/%: man/%.scd
 	$(AM_V_GEN)$(MKDIR_P) man && $(SCDOC) <$< >$@.tmp && mv $@.tmp $@
 
 # Whole folders. After a build in the source tree they also hold its products, which are taken out again.
-EXTRA_DIST += bench docs examples scripts tests
+EXTRA_DIST += bench debian docs examples scripts tests
 dist-hook:
 	cd $(distdir) && chmod -R u+w . && rm -f $(noinst_PROGRAMS) $(check_PROGRAMS) $(check_LIBRARIES) $(TEST_LOGS) && \
 		find . \( -name '*.o' -o -name '*.trs' -o -name .deps -o -name .dirstamp -o -name .libs \) -prune -exec rm -r {} +

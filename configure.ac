@@ -14,7 +14,6 @@ AM_PROG_AR
 AR_FLAGS=cr
 AC_SUBST([ARFLAGS], [cr])
 LT_INIT([disable-static])
-PKG_PROG_PKG_CONFIG
 AS_CASE([$host], [x86_64-*linux*], [], [AC_MSG_ERROR([ptd runs on x86-64 Linux only])])
 
 dnl Each of these takes the Debian package to name when the thing is missing as its last argument.
@@ -23,6 +22,10 @@ AC_DEFUN([PTD_MODULE], [PKG_CHECK_MODULES([$1], [$2], [], [PTD_MISSING([$2], [$3
 AC_DEFUN([PTD_LIBRARY], [AC_CHECK_LIB([$2], [$3], [AC_SUBST([$1_LIBS], [-l$2])], [PTD_MISSING([lib$2], [$4])])])
 AC_DEFUN([PTD_PROGRAM], [AC_PATH_PROGS([$1], [$2], [], [$PATH:/usr/sbin])
 	AS_IF([test -z "$$1"], [PTD_MISSING([$2], [$3])])])
+
+m4_ifndef([PKG_PROG_PKG_CONFIG], [m4_fatal([pkg.m4 was not found: install pkg-config])])
+PKG_PROG_PKG_CONFIG
+AS_IF([test -z "$PKG_CONFIG"], [PTD_MISSING([pkg-config], [pkg-config])])
 
 AC_ARG_ENABLE([recorder],
 	[AS_HELP_STRING([--disable-recorder], [build ptdecode and libptbuf only: no Valgrind, BPF or systemd needed])],
@@ -50,7 +53,6 @@ AS_IF([test "$enable_recorder" = yes], [
 	PTD_MODULE([BPF], [libbpf], [libbpf-dev])
 	PTD_MODULE([VALGRIND], [valgrind], [valgrind])
 	PKG_CHECK_VAR([VALGRIND_LOAD_ADDRESS], [valgrind], [valt_load_address])
-	PKG_CHECK_VAR([VALGRIND_PREFIX], [valgrind], [prefix])
 	PTD_PROGRAM([CLANG], [clang], [clang])
 ])
 AM_CONDITIONAL([RECORDER], [test "$enable_recorder" = yes])
