@@ -11,20 +11,22 @@ job_script() {
 	printf '%q ' "$@"
 }
 
+# The line only wakes us. The status is in a file, where a job that was given up on cannot confuse it.
 wait_for_job() {
-	local job=$1 deadline=$((SECONDS + ${GUEST_SECONDS:-120})) status finished
-	until read -r -t 1 status finished <>"$PTD_RIG_GUEST/line.out" && [[ $finished == "$job" ]]; do
+	local job=$1 deadline=$((SECONDS + ${GUEST_SECONDS:-120}))
+	until [[ -s $job/status ]]; do
+		read -r -t 1 _ <>"$PTD_RIG_GUEST/line.out" && continue
 		if ((SECONDS > deadline)) || ! kill -0 "$PTD_RIG_QEMU" 2>/dev/null; then
 			echo "the guest did not finish in time, or stopped:" >>"$job/stderr"
 			tail -n 30 "$PTD_RIG_GUEST/console" >>"$job/stderr"
 			return 124
 		fi
 	done
-	return "$status"
+	return "$(<"$job/status")"
 }
 
 # guest COMMAND [ARGUMENT...]: runs a program, or a shell function under `set -e`, and passes on its output and status.
-# It has GUEST_SECONDS to finish. One runs at a time, but what it puts in the background stays running.
+# It has GUEST_SECONDS to finish. What it puts in the background stays running.
 guest() {
 	local job status=0
 	job=$(mktemp -d "$PTD_RIG_WORK/job.XXXXXX")
@@ -43,9 +45,14 @@ guest() {
 
 # wait_until COMMAND...: for use inside a guest function, whose time limit bounds it.
 wait_until() {
+	local silence
+	"$@" && return
+	# Starting `sleep` would take the guest as long as the nap.
+	exec {silence}<> <(:)
 	until "$@"; do
-		sleep 0.1
+		read -r -t 0.1 -u "$silence" _ || true
 	done
+	exec {silence}<&-
 }
 
 declare -gA PERSONALITIES=(
