@@ -8,6 +8,8 @@ ptdecode - show what a program did, from its Intel PT trace
 
 *ptdecode* _TRACE_... [*--format* _FORMAT_] [_OPTION_...]
 
+*ptdecode* *--diff* _GOOD_ _BAD_
+
 *ptdecode* _TRACE_ *--pack* *-o* _FILE_
 
 *ptdecode* _TRACE_ *--extract* _DIR_
@@ -73,6 +75,9 @@ decode ends.
 	One page that works offline: the crash with its source, a timeline to zoom
 	and search, and the profile.
 
+*lcov*
+	Line, function and branch coverage, as an lcov tracefile.
+
 # OPTIONS
 
 A flag that the chosen format has no use for is refused.
@@ -96,6 +101,9 @@ A flag that the chosen format has no use for is refused.
 *--max-size* _SIZE_
 	Drop the shortest calls until the timeline fits in _SIZE_, such as _20M_. The
 	default is 95 MiB for *perfetto* and 8 MiB for *html*.
+
+*--diff*
+	Show where the two runs first part ways, and exit with 4 if they do.
 
 *--pack*
 	Write a copy of the trace that holds all the code that it needs, so that it
@@ -128,6 +136,10 @@ A flag that the chosen format has no use for is refused.
 *--last* _N_
 	Only the last _N_ lines of a listing. In a report, the number of calls and of
 	source lines, 8 by default.
+
+*--include* _GLOB_, *--exclude* _GLOB_
+	In *lcov*, only the source files that match an *--include*, if there is one, and
+	no *--exclude*. Either may be repeated.
 
 ## Code
 

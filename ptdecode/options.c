@@ -18,10 +18,13 @@ enum option_id {
 	OPTION_ARGUMENT = 1, /* what getopt calls a word that is no flag */
 	OPTION_ATT = 256,
 	OPTION_DEPTH,
+	OPTION_DIFF,
 	OPTION_ENGINE,
+	OPTION_EXCLUDE,
 	OPTION_EXTRACT,
 	OPTION_FUNCTION,
 	OPTION_IMAGE,
+	OPTION_INCLUDE,
 	OPTION_JSON,
 	OPTION_LAST,
 	OPTION_MAX_SIZE,
@@ -54,8 +57,10 @@ static const struct option long_options[] = {
 	VALUE("cpuid-0x15.eax", OPTION_SETUP),
 	VALUE("cpuid-0x15.ebx", OPTION_SETUP),
 	VALUE("depth", OPTION_DEPTH),
+	SWITCH("diff", OPTION_DIFF),
 	VALUE("elf", OPTION_IMAGE),
 	VALUE("engine", OPTION_ENGINE),
+	VALUE("exclude", OPTION_EXCLUDE),
 	VALUE("extract", OPTION_EXTRACT),
 	ADDRESS_FILTER(0),
 	ADDRESS_FILTER(1),
@@ -64,6 +69,7 @@ static const struct option long_options[] = {
 	VALUE("format", 'f'),
 	VALUE("function", OPTION_FUNCTION),
 	SWITCH("help", 'h'),
+	VALUE("include", OPTION_INCLUDE),
 	VALUE("jobs", 'j'),
 	SWITCH("json", OPTION_JSON),
 	VALUE("last", OPTION_LAST),
@@ -178,8 +184,12 @@ static int apply_option(struct request *request, const struct option *option, co
 		r = parse_positive(value, INT32_MAX, &number, error);
 		request->calls.depth = (uint32_t)number;
 		break;
+	case OPTION_DIFF:
+		return choose_format(request, &diff_action, error);
 	case OPTION_ENGINE:
 		return parse_engine(value, &request->flow.engine, error);
+	case OPTION_EXCLUDE:
+		return VEC_PUSH(&request->excludes, value) ? 0 : FAIL_NO_MEMORY(error);
 	case OPTION_EXTRACT:
 		request->extract_directory = value;
 		return choose_format(request, &extract_action, error);
@@ -188,6 +198,8 @@ static int apply_option(struct request *request, const struct option *option, co
 		break;
 	case OPTION_IMAGE:
 		return VEC_PUSH(&request->image_flags, flag) ? 0 : FAIL_NO_MEMORY(error);
+	case OPTION_INCLUDE:
+		return VEC_PUSH(&request->includes, value) ? 0 : FAIL_NO_MEMORY(error);
 	case OPTION_JSON:
 		request->json = true;
 		break;
@@ -267,6 +279,8 @@ static int check_flags_apply(const struct request *request, struct ptbuf_error *
 		{ request->last, TAKES_LAST, "--last" },
 		{ request->max_bytes, TAKES_MAX_SIZE, "--max-size" },
 		{ request->att_syntax, TAKES_SYNTAX, "--att" },
+		{ request->includes.count, TAKES_SOURCE_GLOBS, "--include" },
+		{ request->excludes.count, TAKES_SOURCE_GLOBS, "--exclude" },
 		{ request->inputs.count > 1, TAKES_MANY_TRACES, "more than one trace" },
 	};
 	for (size_t i = 0; i < ARRAY_LENGTH(uses); i++) {
@@ -286,6 +300,8 @@ static int check_request(const struct request *request, struct ptbuf_error *erro
 {
 	if (!request->inputs.count)
 		return FAIL(error, -EINVAL, "name a trace, as in ptdecode trace.bin: see ptdecode --help");
+	if (request->format == &diff_action && request->inputs.count != 2)
+		return FAIL(error, -EINVAL, "--diff compares two traces, as in ptdecode --diff good.bin bad.bin");
 	if (request->format == &pack_action && !request->output_path)
 		return FAIL(error, -EINVAL, "--pack needs -o FILE for the packed copy");
 	if (request->format == &extract_action && request->output_path)
@@ -328,4 +344,6 @@ void request_free(struct request *request)
 	VEC_FREE(&request->inputs);
 	VEC_FREE(&request->image_flags);
 	VEC_FREE(&request->setup_flags);
+	VEC_FREE(&request->includes);
+	VEC_FREE(&request->excludes);
 }

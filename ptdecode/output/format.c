@@ -30,6 +30,7 @@ const struct format formats[] = {
 	{ "flamegraph", "a flame graph, as SVG", write_flamegraph, .takes = TAKES_CALLS },
 	{ "perfetto", "a timeline for ui.perfetto.dev", write_perfetto, .takes = TAKES_TIMELINE, .is_binary = true },
 	{ "html", "one offline page: the crash, a timeline and the profile", write_html, .takes = TAKES_TIMELINE },
+	{ "lcov", "line, function and branch coverage", write_lcov, .takes = TAKES_FLOW | TAKES_SOURCE_GLOBS },
 	{ 0 },
 };
 

@@ -14,6 +14,7 @@ enum format_takes {
 	TAKES_MAX_SIZE = 1 << 5,
 	TAKES_SYNTAX = 1 << 6,
 	TAKES_MANY_TRACES = 1 << 7,
+	TAKES_SOURCE_GLOBS = 1 << 8,
 };
 
 struct format {
@@ -33,6 +34,7 @@ extern const struct format formats[];
 /* Chosen by a flag of their own, and not in the table. */
 extern const struct format pack_action;
 extern const struct format extract_action;
+extern const struct format diff_action;
 
 /* Ignores letter case. NULL when there is none. */
 const struct format *format_find(const char *name);
@@ -45,6 +47,7 @@ int write_html(struct job *job);
 int write_insns(struct job *job);
 int write_ips(struct job *job);
 int write_latency(struct job *job);
+int write_lcov(struct job *job);
 int write_packets(struct job *job);
 int write_perfetto(struct job *job);
 int write_profile(struct job *job);

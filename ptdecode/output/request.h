@@ -20,6 +20,8 @@ struct request {
 	VEC(struct request_input) inputs;
 	VEC(struct request_flag) image_flags;
 	VEC(struct request_flag) setup_flags;
+	VEC(const char *) includes; /* globs for source files */
+	VEC(const char *) excludes;
 
 	const struct format *format;
 	const char *output_path;       /* NULL for standard output */

@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: MIT */
+#include "ptdecode/coverage/tally.h"
+
+#include "base/table.h"
+
+/* One of the decoder's blocks, at its image's own addresses. */
+struct counted_block {
+	struct tally *tally;
+	const struct image_map *image;
+	uint64_t start, last, end;
+	int64_t executed;
+};
+
+/* `has_run` is false for a correction, which says nothing of whether the item's code ran. */
+static int add(struct tally *tally, const struct item *item, int64_t amount, bool has_run)
+{
+	struct item_count *count = TABLE_AT(&tally->counts, item->index);
+	if (!count || (!count->is_pending && !VEC_PUSH(&tally->pending, item->index)))
+		return -ENOMEM;
+	count->is_pending = true;
+	count->has_run |= has_run;
+	count->pending += amount;
+	return 0;
+}
+
+static int count_sites(const struct counted_block *block, const site_list *sites)
+{
+	int r = 0;
+	for (size_t i = sites_from(sites, block->start); r == 0 && i < sites->count; i++) {
+		const struct site *site = &sites->items[i];
+		if (site->address >= block->end)
+			break;
+		if (site->item)
+			r = add(block->tally, site->item, site->continues ? 0 : block->executed, true);
+	}
+	return r;
+}
+
+static const struct site *site_at(const site_list *sites, uint64_t address)
+{
+	size_t index = sites_from(sites, address);
+	return index < sites->count && sites->items[index].address == address ? &sites->items[index] : NULL;
+}
+
+/* count_sites() takes every arrival at a statement to come from the one before it. This puts a jump right. */
+static int correct_line(const struct counted_block *block, uint64_t target, int64_t jumps)
+{
+	const site_list *statements = &block->image->statements;
+	const struct site *to = site_at(statements, target);
+	size_t after = sites_from(statements, block->end);
+	if (!to || !to->item || !after)
+		return 0;
+	bool enters = statements->items[after - 1].item != to->item || target <= block->last;
+	return enters == to->continues ? add(block->tally, to->item, enters ? jumps : -jumps, false) : 0;
+}
+
+/* A loop that starts at a function's first instruction is no call. */
+static int correct_function(const struct counted_block *block, uint64_t target, int64_t jumps)
+{
+	const site_list *entries = &block->image->entries;
+	int r = 0;
+	for (size_t i = sites_from(entries, target); i < entries->count && entries->items[i].address == target; i++)
+		if (r == 0 && !entries->items[i].is_inlined)
+			r = add(block->tally, entries->items[i].item, -jumps, false);
+	return r;
+}
+
+static int count_branch(const struct counted_block *block, uint64_t taken)
+{
+	const struct site *site = site_at(&block->image->branches, block->last);
+	if (!site)
+		return 0;
+	int r = add(block->tally, site->item, block->executed, true);
+	if (r == 0)
+		block->tally->counts.items[site->item->index].taken += taken;
+	return r;
+}
+
+static int count_block(void *context, const struct flow_block *flow, uint64_t executed, uint64_t taken)
+{
+	struct tally *tally = context;
+	const struct image_map *image = source_map_image(tally->map, flow->mapping->image);
+	bool *has_run = image ? TABLE_AT(&tally->images_run, image->index) : NULL;
+	if (!has_run)
+		return -ENOMEM;
+	*has_run = true;
+	if (!image->has_items || !executed)
+		return 0;
+
+	uint64_t bias = flow->mapping->bias, target = flow->target - bias;
+	struct counted_block block = { .tally = tally,
+				       .image = image,
+				       .start = flow->ip - bias,
+				       .last = flow_block_last_ip(flow) - bias,
+				       .end = flow->end - bias,
+				       .executed = (int64_t)executed };
+	int r = count_sites(&block, &image->statements) ?: count_sites(&block, &image->entries);
+	if (r == 0 && flow->branch == FLOW_CONDITIONAL)
+		r = count_branch(&block, taken);
+	if (r < 0 || (flow->branch != FLOW_CONDITIONAL && flow->branch != FLOW_JUMP))
+		return r;
+
+	int64_t jumps = (int64_t)(flow->branch == FLOW_JUMP ? executed : taken);
+	r = correct_line(&block, target, jumps);
+	return r == 0 && target == flow->function->whole->start ? correct_function(&block, target, jumps) : r;
+}
+
+static int note_event(void *context, const struct flow_event *event)
+{
+	struct tally *tally = context;
+	tally->start_is_lost |= event->type == FLOW_EVENT_OLDEST;
+	return 0;
+}
+
+/* What ran counts once at least, though the trace began in mid-line or an indirect jump led there. */
+static void settle(struct tally *tally)
+{
+	VEC_FOREACH(index, &tally->pending) {
+		struct item_count *count = &tally->counts.items[*index];
+		*count = (struct item_count){
+			.executed = count->executed + (count->has_run ? MAX(count->pending, 1) : 0),
+			.taken = count->taken,
+		};
+	}
+	tally->pending.count = 0;
+}
+
+int tally_add_trace(struct tally *tally, struct job *job)
+{
+	struct flow_sink sink = {
+		.detail = FLOW_COUNTS,
+		.wants_functions = true,
+		.context = tally,
+		.event = note_event,
+		.count = count_block,
+	};
+	int r = job_decode(job, NULL, &sink);
+	settle(tally);
+	return r;
+}
+
+struct item_count tally_of(const struct tally *tally, const struct item *item)
+{
+	return item->index < tally->counts.count ? tally->counts.items[item->index] : (struct item_count){ 0 };
+}
+
+bool tally_ran_image(const struct tally *tally, const struct image_map *image)
+{
+	return image->index < tally->images_run.count && tally->images_run.items[image->index];
+}
+
+void tally_free(struct tally *tally)
+{
+	VEC_FREE(&tally->counts);
+	VEC_FREE(&tally->pending);
+	VEC_FREE(&tally->images_run);
+}
