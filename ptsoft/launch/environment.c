@@ -63,11 +63,16 @@ char **environment_adjust(char *const envp[], const char *selection, void *space
 	char **entry = space;
 	char *text = (char *)(entry + count + EXTRA_ENTRIES);
 
-	for (size_t i = 0; i < count; i++)
-		if (!value_if_named(envp[i], PRELOAD_VARIABLE) && !value_if_named(envp[i], SELECTION_VARIABLE))
+	char **preload_entry = NULL; /* it keeps its place */
+	for (size_t i = 0; i < count; i++) {
+		bool is_preload = value_if_named(envp[i], PRELOAD_VARIABLE);
+		if (is_preload && has_own_libraries && !preload_entry)
+			preload_entry = entry++;
+		else if (!is_preload && !value_if_named(envp[i], SELECTION_VARIABLE))
 			*entry++ = envp[i];
+	}
 	if (has_own_libraries || selection) {
-		*entry++ = text;
+		*(preload_entry ?: entry++) = text;
 		text = stpcpy(text, PRELOAD_VARIABLE "=");
 		if (selection)
 			text = stpcpy(text, has_own_libraries ? SOFT_PRELOAD ":" : SOFT_PRELOAD);
