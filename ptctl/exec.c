@@ -53,7 +53,7 @@ int run_exec(const struct options *options)
 	struct ptbuf_error error;
 	AUTO(freep) char *selection = NULL;
 	int r = join(options, program, &selection, &error);
-	if (r < 0 && r != -EPTD_DOWN) {
+	if (r < 0 && r != -EPTD_DOWN && r != -ESHUTDOWN) {
 		tell_user("%s", error.message);
 		return EXIT_OWN_FAILURE;
 	}

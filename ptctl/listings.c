@@ -42,6 +42,7 @@ static void print_session(const struct json_object *session, size_t index)
 	if (get_number(session, "suppressed"))
 		print_count(", and held back by the rate limit: ", session, "suppressed");
 	print_text("\n  last trace ", get_text(session, "last_trace"));
+	print_text("\n  error      ", get_text(session, "error"));
 	putchar('\n');
 }
 

@@ -65,6 +65,66 @@ static void name_after_target(const struct json_object *settings, char *name, si
 			*c = '_';
 }
 
+/* Whether a session of ptd's status has the target that the settings name. */
+static bool has_same_target(const struct json_object *session, const struct json_object *settings)
+{
+	const char *target = get_text(session, "target") ?: "";
+	size_t key_length = strcspn(target, " ");
+	AUTO(freep) char *key = strndup(target, key_length);
+	const char *wanted = key && target[key_length] ? get_text(settings, key) : NULL;
+	if (!wanted)
+		return false;
+
+	const char *present = target + key_length + 1;
+	size_t common = MIN(strlen(wanted), strlen(present));
+	const char *rest = wanted[common] ? wanted + common : present + common;
+	return strncmp(wanted, present, common) == 0 &&
+	       (!*rest || (strcmp(key, "unit") == 0 && strcmp(rest, ".service") == 0));
+}
+
+/* The session that has the target, under `given` if that is not NULL. -ENOENT when there is none. */
+static int find_by_target(const struct options *options, const char *given, char *name, size_t size,
+			  struct ptbuf_error *error)
+{
+	AUTO(message_clear) struct message request = request_new("status", given);
+	AUTO(message_clear) struct message reply = {};
+	int r = call_daemon(&request, &reply, error);
+	const struct json_object *sessions = get_member(reply.json, "items", json_type_array);
+
+	for (size_t i = 0; i < list_length(sessions); i++) {
+		const struct json_object *session = json_object_array_get_idx(sessions, i);
+		if (get_number(session, "uid") == geteuid() && has_same_target(session, options->settings)) {
+			snprintf(name, size, "%s", get_text(session, "name") ?: "");
+			return 0;
+		}
+	}
+	return r < 0 ? r : -ENOENT;
+}
+
+static int add_triggers(const struct options *options, const char *name, struct message *ret_reply,
+			struct ptbuf_error *error)
+{
+	AUTO(message_clear) struct message request = request_new("trigger", name);
+	put_member(request.json, "on", json_object_get(json_object_object_get(options->settings, "on")));
+	return call_daemon(&request, ret_reply, error);
+}
+
+/* Starts a session, unless one has that target already. `name` gets the session's. */
+static int watch_target(const struct options *options, const char *given, char *name, size_t size,
+			struct ptbuf_error *error)
+{
+	int r = find_by_target(options, given, name, size, error);
+	if (r == 0 && (json_object_object_length(options->settings) > 2 || options->output))
+		tell_user("session %s has that target already, and keeps its own settings", name);
+	if (r != -ENOENT)
+		return r < 0 ? r : add_triggers(options, name, NULL, error);
+	if (given)
+		snprintf(name, size, "%s", given);
+	else
+		name_after_target(options->settings, name, size);
+	return start_session(given ?: name, options, error);
+}
+
 static int snapshot_on(const struct options *options, const char *name, const char *const *triggers)
 {
 	struct ptbuf_error error;
@@ -80,19 +140,12 @@ static int snapshot_on(const struct options *options, const char *name, const ch
 		tell_user("those options are for a new session: give a target too, such as --unit UNIT");
 		return EXIT_USAGE;
 	}
-	char made_up[SESSION_NAME_MAX + 1];
-	if (has_target && !name) {
-		name_after_target(options->settings, made_up, sizeof(made_up));
-		name = made_up;
-	}
 
-	AUTO(message_clear) struct message request = request_new("trigger", name);
+	char found[SESSION_NAME_MAX + 1];
 	AUTO(message_clear) struct message reply = {};
-	json_object_object_add(request.json, "on", json_object_get(json_object_object_get(options->settings, "on")));
-	int r = call_daemon(&request, &reply, &error);
-	if (r == -ENOENT && has_target) {
-		r = start_session(name, options, &error);
-	} else if (r == -ENOENT && strstr(error.message, "session")) {
+	int r = has_target ? watch_target(options, name, found, sizeof(found), &error)
+			   : add_triggers(options, name, &reply, &error);
+	if (r == -ENOENT && !has_target) {
 		tell_user(
 			"there is no %s to act on; start one with: ptctl snapshot %s%son %s --unit UNIT (or --pid PID)",
 			name ? "such session" : "session", name ?: "", name ? " " : "", first);
@@ -100,7 +153,7 @@ static int snapshot_on(const struct options *options, const char *name, const ch
 	}
 	if (r >= 0)
 		tell_user("session %s will save a trace on %s; to see the last: ptctl show",
-			  name ?: get_text(reply.json, "name"), first);
+			  has_target ? found : get_text(reply.json, "name"), first);
 	return conclude(r, &error);
 }
 

@@ -127,7 +127,7 @@ static int put_daemon_key(struct config *config, const char *name, const char *v
 	for (size_t i = 0; i < ARRAY_LENGTH(daemon_keys); i++)
 		if (strcmp(daemon_keys[i].name, name) == 0)
 			return set_daemon_value(config, &daemon_keys[i], value, error);
-	return FAIL(error, -EINVAL, "[daemon] has no key '%s': see ptd(8)", name);
+	return FAIL(error, -EINVAL, "[daemon] has no key '%s': see ptd.conf(5)", name);
 }
 
 /* An empty value takes back what earlier lines or files gave, so that a drop-in can replace a list or a target. */

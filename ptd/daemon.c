@@ -31,6 +31,16 @@ static int owner_of(const struct session_config *wanted, struct rights *ret, str
 	return 0;
 }
 
+int daemon_check_sessions(const struct daemon *daemon, struct ptbuf_error *error)
+{
+	struct rights owner;
+	struct ptbuf_error reason;
+	VEC_FOREACH(wanted, &daemon->config.sessions)
+		if (owner_of(wanted, &owner, &reason) < 0)
+			return FAIL(error, -EINVAL, "[session %s]: %s", wanted->name, reason.message);
+	return 0;
+}
+
 static bool is_still_configured(const struct session *session, struct config *config)
 {
 	struct rights owner;

@@ -173,7 +173,7 @@ static int open_shared(struct daemon *daemon, struct ptbuf_error *error)
 	if (r >= 0)
 		r = find_helper_user(config->helper_user, &daemon->files.helper, error);
 	if (r < 0 || arguments.only_checks)
-		return r;
+		return r < 0 ? r : daemon_check_sessions(daemon, error);
 
 	r = spool_open(daemon->loop, arguments.spool ?: config->spool, config, &daemon->spool, error);
 	if (r >= 0)

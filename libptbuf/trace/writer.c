@@ -2,6 +2,7 @@
 #include "libptbuf/trace/writer.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stddef.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -62,7 +63,9 @@ static void write_parts(struct trace_writer *writer, struct iovec *parts, size_t
 	while (count > 0 && !writer->failure) {
 		ssize_t done = writev(writer->fd, parts, count);
 		if (done < 0) {
-			if (errno != EINTR)
+			if (errno == EAGAIN) /* the descriptor is another process's, and so is its mode */
+				poll(&(struct pollfd){ .fd = writer->fd, .events = POLLOUT }, 1, -1);
+			else if (errno != EINTR)
 				fail(writer, -errno);
 			continue;
 		}

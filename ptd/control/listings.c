@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "ptd/control/requests.h"
 #include "ptd/session/session.h"
 #include "ptd/spool/spool.h"
@@ -11,14 +10,8 @@
 static void send_item(struct connection *client, struct json_object *item)
 {
 	struct message message = message_new("type", "item");
-	json_object_object_add(message.json, "item", item);
+	put_member(message.json, "item", item);
 	connection_send(client, &message);
-}
-
-static void put_printable(struct json_object *item, const char *key, const char *text)
-{
-	AUTO(freep) char *printable = text ? text_printable(text, strlen(text)) : NULL;
-	put_text(item, key, printable);
 }
 
 static void put_target(struct json_object *item, const struct session *session)
@@ -31,7 +24,7 @@ static void put_target(struct json_object *item, const struct session *session)
 	for (size_t i = 0; i < ARRAY_LENGTH(keys); i++)
 		if (get_text(session->settings.json, keys[i]))
 			snprintf(text, sizeof(text), "%s %s", keys[i], get_text(session->settings.json, keys[i]));
-	put_printable(item, "target", text);
+	put_untrusted(item, "target", text);
 }
 
 static struct json_object *describe_session(struct session *session)
@@ -48,11 +41,11 @@ static struct json_object *describe_session(struct session *session)
 	put_target(item, session);
 	put_text(item, "source", source ? source->type->name : NULL);
 	put_text(item, "mode", session->settings.full_mode ? "full" : "snapshot");
-	put_printable(item, "event", source ? source->event : session->settings.event);
-	put_printable(item, "filter", session->filter_text);
-	json_object_object_add(item, "on",
-			       json_object_get(get_member(session->settings.json, "on", json_type_array))
-				       ?: json_object_new_array());
+	put_untrusted(item, "event", source ? source->event : session->settings.event);
+	put_untrusted(item, "filter", session->filter_text);
+	put_member(item, "on", json_object_new_array());
+	VEC_FOREACH(trigger, &session->settings.triggers)
+		put_item(item, "on", untrusted_string(trigger->text));
 	put_number(item, "processes",
 		   HASH_COUNT(session->history.processes) - session->history.ended_count -
 			   !!history_find(&session->history, 0));
@@ -63,7 +56,8 @@ static struct json_object *describe_session(struct session *session)
 	put_number(item, "losses", session->counts.losses);
 	put_number(item, "snapshots", session->counts.snapshots);
 	put_number(item, "suppressed", session->counts.suppressed);
-	put_printable(item, "last_trace", session->last_trace);
+	put_untrusted(item, "last_trace", session->last_trace);
+	put_untrusted(item, "error", session->failure ? session->failure_reason.message : NULL);
 	return item;
 }
 
@@ -112,10 +106,10 @@ int serve_traces(struct exchange *exchange, struct ptbuf_error *error)
 
 	VEC_FOREACH(entry, &listing.entries) {
 		struct json_object *item = json_object_new_object();
-		put_printable(item, "name", entry->name);
+		put_untrusted(item, "name", entry->name);
 		put_path(item, exchange->client->daemon->spool, entry);
-		put_printable(item, "session", entry->session);
-		put_printable(item, "trigger", entry->trigger);
+		put_untrusted(item, "session", entry->session);
+		put_untrusted(item, "trigger", entry->trigger);
 		put_number(item, "uid", entry->owner);
 		put_number(item, "bytes", entry->bytes);
 		put_number(item, "time", entry->time / NS_PER_S);

@@ -2,10 +2,13 @@
 #include "ptd/control/message.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "base/error.h"
+#include "base/text.h"
 
 union fd_space {
 	struct cmsghdr header;
@@ -43,27 +46,60 @@ const char *list_text(const struct json_object *list, size_t index)
 	return json_object_get_string(json_object_array_get_idx(list, index)) ?: "";
 }
 
-void put_text(struct json_object *object, const char *key, const char *text)
+/* An object that lacks a member for want of memory has this as its user data. */
+static char incomplete_mark;
+
+static bool is_complete(struct json_object *object)
 {
-	if (text)
-		json_object_object_add(object, key, json_object_new_string(text));
+	return object && (!json_object_is_type(object, json_type_object) || !json_object_get_userdata(object));
 }
 
-void put_number(struct json_object *object, const char *key, uint64_t number)
+static bool give_up(struct json_object *object, struct json_object *value)
 {
-	json_object_object_add(object, key, json_object_new_uint64(number));
+	json_object_put(value);
+	if (object)
+		json_object_set_userdata(object, &incomplete_mark, NULL);
+	return false;
 }
 
-void put_flag(struct json_object *object, const char *key, bool flag)
+bool put_member(struct json_object *object, const char *key, struct json_object *value)
 {
-	json_object_object_add(object, key, json_object_new_boolean(flag));
+	return (object && is_complete(value) && json_object_object_add(object, key, value) == 0) ||
+	       give_up(object, value);
 }
 
-void put_item(struct json_object *object, const char *key, struct json_object *item)
+bool put_text(struct json_object *object, const char *key, const char *text)
 {
-	if (!get_member(object, key, json_type_array))
-		json_object_object_add(object, key, json_object_new_array());
-	json_object_array_add(json_object_object_get(object, key), item);
+	return !text || put_member(object, key, json_object_new_string(text));
+}
+
+bool put_number(struct json_object *object, const char *key, uint64_t number)
+{
+	return put_member(object, key, json_object_new_uint64(number));
+}
+
+bool put_flag(struct json_object *object, const char *key, bool flag)
+{
+	return put_member(object, key, json_object_new_boolean(flag));
+}
+
+bool put_item(struct json_object *object, const char *key, struct json_object *item)
+{
+	bool has_list = get_member(object, key, json_type_array) || put_member(object, key, json_object_new_array());
+	return (has_list && is_complete(item) &&
+		json_object_array_add(json_object_object_get(object, key), item) == 0) ||
+	       give_up(object, item);
+}
+
+struct json_object *untrusted_string(const char *text)
+{
+	AUTO(freep) char *printable = text_printable(text, strnlen(text, PATH_MAX));
+	return printable ? json_object_new_string(printable) : NULL;
+}
+
+bool put_untrusted(struct json_object *object, const char *key, const char *text)
+{
+	return !text || put_member(object, key, untrusted_string(text));
 }
 
 struct message message_new(const char *key, const char *value)
@@ -89,8 +125,7 @@ int message_add_fd(struct message *message, const char *name, int fd, struct ptb
 	if (copy < 0)
 		return FAIL_ERRNO(error, "cannot pass on a descriptor");
 	message->fds[message->fd_count++] = copy;
-	put_item(message->json, "fds", json_object_new_string(name));
-	return 0;
+	return put_item(message->json, "fds", json_object_new_string(name)) ? 0 : FAIL_NO_MEMORY(error);
 }
 
 int message_fd(const struct message *message, const char *name)
@@ -108,8 +143,11 @@ int message_send(int socket, const struct message *message, struct ptbuf_error *
 	struct iovec text;
 	struct msghdr packet = { .msg_iov = &text, .msg_iovlen = 1 };
 
+	errno = 0; /* json-c leaves out what it has no memory for, and says nothing */
 	text.iov_base =
 		(void *)json_object_to_json_string_length(message->json, JSON_C_TO_STRING_NOSLASHESCAPE, &text.iov_len);
+	if (!is_complete(message->json) || !text.iov_base || errno == ENOMEM)
+		return FAIL_NO_MEMORY(error);
 	if (text.iov_len > MESSAGE_MAX_BYTES)
 		return FAIL(error, -EMSGSIZE, "the message is longer than %d bytes", MESSAGE_MAX_BYTES);
 	if (message->fd_count > 0) {
@@ -156,13 +194,19 @@ int message_receive(int socket, struct message *ret, struct ptbuf_error *error)
 			    MESSAGE_MAX_BYTES, MESSAGE_MAX_FDS);
 
 	text[size] = '\0';
+	errno = 0;
 	message.json = json_tokener_parse(text);
+	if (errno == ENOMEM)
+		return FAIL_NO_MEMORY(error);
 	if (!json_object_is_type(message.json, json_type_object))
 		return FAIL(error, -EBADMSG, "the message is not a JSON object");
 	if (get_number(message.json, "version") != PROTOCOL_VERSION)
 		return FAIL(error, -EBADMSG,
-			    "the message is not of protocol version %d: use the ptctl that came with this ptd",
-			    PROTOCOL_VERSION);
+			    "the message is of protocol version %" PRIu64
+			    ", not %d: use the ptctl that came with this ptd",
+			    get_number(message.json, "version"), PROTOCOL_VERSION);
+	if (list_length(get_member(message.json, "fds", json_type_array)) != message.fd_count)
+		return FAIL(error, -EBADMSG, "the message's \"fds\" does not list the descriptors that came with it");
 	*ret = TAKE_AND_SET(message, (struct message){ 0 });
 	return 1;
 }

@@ -36,7 +36,7 @@ int message_fd(const struct message *message, const char *name);
 
 int message_send(int socket, const struct message *message, struct ptbuf_error *error);
 
-/* 1 for a message, 0 when the other side has gone. -EBADMSG leaves the socket usable. */
+/* 1 for a message, 0 when the other side has gone. -EBADMSG and -ENOMEM leave the socket usable. */
 int message_receive(int socket, struct message *ret, struct ptbuf_error *error);
 
 int socket_address(const char *path, struct sockaddr_un *ret, struct ptbuf_error *error);
@@ -51,12 +51,18 @@ bool get_flag(const struct json_object *object, const char *key);
 size_t list_length(const struct json_object *list);
 const char *list_text(const struct json_object *list, size_t index);
 
-/* put_text() leaves out NULL. */
-void put_text(struct json_object *object, const char *key, const char *text);
-void put_number(struct json_object *object, const char *key, uint64_t number);
-void put_flag(struct json_object *object, const char *key, bool flag);
+/*
+ * These take `value` or `item`. False says that memory ran out, which a NULL object or value also stands for. Builders
+ * of messages need not look: the object remembers, passes that on when it is put in another, and message_send() fails.
+ */
+bool put_member(struct json_object *object, const char *key, struct json_object *value);
+bool put_number(struct json_object *object, const char *key, uint64_t number);
+bool put_flag(struct json_object *object, const char *key, bool flag);
+bool put_item(struct json_object *object, const char *key, struct json_object *item); /* appends to a list */
 
-/* Appends `item`, which it takes, to the list under `key`, making that if need be. */
-void put_item(struct json_object *object, const char *key, struct json_object *item);
+/* Both leave out NULL. The second is for bytes that a user or a traced program chose, and cuts them at PATH_MAX. */
+bool put_text(struct json_object *object, const char *key, const char *text);
+bool put_untrusted(struct json_object *object, const char *key, const char *text);
+struct json_object *untrusted_string(const char *text);
 
 DEFINE_CLEANUP(struct json_object *, json_object_put)

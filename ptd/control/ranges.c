@@ -15,7 +15,6 @@ int message_add_ranges(struct message *message, const char *filter_text, struct 
 	const struct ptbuf_range *ranges = ptbuf_filter_ranges(filter, &count);
 	for (size_t i = 0; r == 0 && i < count; i++) {
 		struct json_object *range = json_object_new_object();
-		put_item(message->json, "ranges", range);
 		put_text(range, "action", ranges[i].action == PTBUF_RANGE_STOP ? "stop" : "filter");
 		put_number(range, "start", ranges[i].start);
 		put_number(range, "size", ranges[i].size);
@@ -25,6 +24,7 @@ int message_add_ranges(struct message *message, const char *filter_text, struct 
 			put_text(range, "file", name);
 			r = message_add_fd(message, name, ranges[i].fd, error);
 		}
+		put_item(message->json, "ranges", range);
 	}
 	return r;
 }

@@ -2,6 +2,7 @@
 #include "ptd/control/requests.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "ptd/session/recording.h"
@@ -30,12 +31,19 @@ static int check_admission(const struct exchange *exchange, struct ptbuf_error *
 	return FAIL(error, -EPERM, "only root and members of the group '%s' may use ptd", daemon->config.group);
 }
 
-static int output_fd(const struct message *request, struct ptbuf_error *error)
+static int output_fd(const struct exchange *exchange, struct ptbuf_error *error)
 {
-	int fd = message_fd(request, "output");
+	struct stat status;
+	int fd = message_fd(exchange->request, "output");
 	int flags = fcntl(fd, F_GETFL);
-	if (flags < 0 || (flags & O_ACCMODE) == O_RDONLY)
+	if (flags < 0 || (flags & O_ACCMODE) == O_RDONLY || fstat(fd, &status) < 0)
 		return FAIL(error, -EBADF, "the request needs a descriptor named output, open for writing");
+
+	/* ptd writes with its own privileges: a driver may heed them, and a setuid bit would outlast the write. */
+	bool is_plain = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) ||
+			(S_ISREG(status.st_mode) && !(status.st_mode & (S_ISUID | S_ISGID)));
+	if (!is_plain && !exchange->client->rights.is_admin)
+		return FAIL(error, -EPERM, "only root may have a trace written to a device or a setuid or setgid file");
 	return fd;
 }
 
@@ -71,7 +79,7 @@ static int create_session(struct exchange *exchange, const char *name, struct pt
 	session->is_owned = get_flag(request->json, "owned");
 
 	if (message_fd(request, "output") >= 0) {
-		r = output_fd(request, error);
+		r = output_fd(exchange, error);
 		if (r >= 0 && (session->output_fd = fcntl(r, F_DUPFD_CLOEXEC, 0)) < 0)
 			r = FAIL_ERRNO(error, "cannot keep the output open");
 		session->has_output = true;
@@ -88,6 +96,21 @@ static int create_session(struct exchange *exchange, const char *name, struct pt
 	return 0;
 }
 
+static void tell_of_ignored_settings(struct session *session, struct json_object *wanted)
+{
+	if (!wanted)
+		return;
+	json_object_object_foreach(wanted, key, value)
+	{
+		/* Triggers may have been added since. */
+		if (strcmp(key, "on") == 0
+			    ? settings_have_triggers(&session->settings, value)
+			    : json_object_equal(value, json_object_object_get(session->settings.json, key)))
+			continue;
+		sink_notice(session, "session '%s' keeps its own settings, so --%s is ignored", session->name, key);
+	}
+}
+
 static int serve_start(struct exchange *exchange, struct ptbuf_error *error)
 {
 	const struct json_object *request = exchange->request->json;
@@ -99,6 +122,7 @@ static int serve_start(struct exchange *exchange, struct ptbuf_error *error)
 	    !session->is_owned) {
 		exchange->session = session;
 		session->listener = exchange->client;
+		tell_of_ignored_settings(session, get_member(request, "settings", json_type_object));
 		r = attach_target(session, exchange->request, error);
 		session->listener = NULL;
 	} else {
@@ -109,7 +133,7 @@ static int serve_start(struct exchange *exchange, struct ptbuf_error *error)
 
 	session = exchange->session;
 	put_text(exchange->ok.json, "source", session->source ? session->source->type->name : NULL);
-	json_object_object_add(exchange->ok.json, "settings", json_object_get(session->settings.json));
+	put_member(exchange->ok.json, "settings", json_object_get(session->settings.json));
 	return 0;
 }
 
@@ -130,7 +154,7 @@ static int serve_snapshot(struct exchange *exchange, struct ptbuf_error *error)
 		return FAIL(error, -EINVAL,
 			    "session '%s' records everything, so it has no snapshots; for its trace: ptctl stop %s",
 			    session->name, session->name);
-	if (message_fd(exchange->request, "output") >= 0 && (fd = output_fd(exchange->request, error)) < 0)
+	if (message_fd(exchange->request, "output") >= 0 && (fd = output_fd(exchange, error)) < 0)
 		return fd;
 	int r = check_has_source(session, error);
 	if (r == 0)
@@ -180,7 +204,7 @@ static int serve_stream(struct exchange *exchange, struct ptbuf_error *error)
 			    session->name);
 	int r = check_has_source(session, error);
 	if (r == 0)
-		r = output_fd(exchange->request, error);
+		r = output_fd(exchange, error);
 	if (r >= 0)
 		r = recording_start_stream(session, r, exchange->client, error);
 	return r < 0 ? r : ANSWER_COMES_LATER;
@@ -202,12 +226,6 @@ static int serve_timeout(struct exchange *exchange, UNUSED struct ptbuf_error *e
 {
 	session_time_out(exchange->session);
 	return 0;
-}
-
-static int serve_wait(struct exchange *exchange, UNUSED struct ptbuf_error *error)
-{
-	exchange->session->awaits_idle = !exchange->session->is_idle;
-	return exchange->session->awaits_idle ? ANSWER_COMES_LATER : 0;
 }
 
 enum session_need {
@@ -234,7 +252,6 @@ static const struct handler {
 	{ "stop", NEEDS_SESSION, serve_stop },
 	{ "exited", NEEDS_OWNED_SESSION, serve_exited },
 	{ "timeout", NEEDS_OWNED_SESSION, serve_timeout },
-	{ "wait", NEEDS_OWNED_SESSION, serve_wait },
 };
 
 static int find_session(struct exchange *exchange, struct ptbuf_error *error)

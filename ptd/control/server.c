@@ -7,7 +7,6 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "ptd/control/requests.h"
 #include "ptd/session/recording.h"
 #include "ptd/session/session.h"
@@ -15,6 +14,7 @@
 enum {
 	MAX_UNSENT_NOTICES = 256,
 	MAX_USER_CONNECTIONS = 1024, /* of all ordinary users together */
+	ACCEPTS_PER_SECOND = 2000,
 };
 
 static void connection_free(struct connection *connection)
@@ -38,6 +38,18 @@ static void hang_up(struct connection *connection)
 	daemon_settle(daemon);
 }
 
+/* A client that cannot be answered must not be left waiting. It is freed when the loop sees the hang-up. */
+static void cut_off(const struct connection *connection)
+{
+	shutdown(sd_event_source_get_io_fd(connection->socket), SHUT_RDWR);
+}
+
+static void await(const struct connection *connection, uint32_t events)
+{
+	if (sd_event_source_set_io_events(connection->socket, events) < 0)
+		cut_off(connection);
+}
+
 /* Sends what fits, and reads the next request only once the last has been answered in full. */
 static void pump(struct connection *connection)
 {
@@ -47,16 +59,16 @@ static void pump(struct connection *connection)
 		struct message *next = &connection->unsent.items[connection->sent_count];
 		int r = message_send(fd, next, NULL);
 		if (r == -EAGAIN) {
-			sd_event_source_set_io_events(connection->socket, EPOLLOUT);
+			await(connection, EPOLLOUT);
 			return;
 		}
 		if (r < 0)
-			shutdown(fd, SHUT_RDWR);
+			cut_off(connection);
 		message_clear(next);
 	}
 	VEC_FREE(&connection->unsent);
 	connection->sent_count = 0;
-	sd_event_source_set_io_events(connection->socket, connection->awaits_answer ? 0 : EPOLLIN);
+	await(connection, connection->awaits_answer ? 0 : EPOLLIN);
 }
 
 void connection_send(struct connection *connection, struct message *message)
@@ -64,6 +76,8 @@ void connection_send(struct connection *connection, struct message *message)
 	if (connection && VEC_PUSH(&connection->unsent, *message)) {
 		*message = (struct message){ 0 };
 		pump(connection);
+	} else if (connection) {
+		cut_off(connection);
 	}
 	message_clear(message);
 }
@@ -71,8 +85,7 @@ void connection_send(struct connection *connection, struct message *message)
 static struct message text_message(const char *type, const char *text)
 {
 	struct message message = message_new("type", type);
-	AUTO(freep) char *printable = text_printable(text, strlen(text));
-	put_text(message.json, "message", printable);
+	put_untrusted(message.json, "message", text);
 	return message;
 }
 
@@ -118,7 +131,7 @@ static int on_socket(UNUSED sd_event_source *source, int fd, uint32_t events, vo
 		connection->awaits_answer = true;
 		serve_request(connection, &request);
 		pump(connection);
-	} else if (r == -EBADMSG) {
+	} else if (r == -EBADMSG || r == -ENOMEM) {
 		connection_refuse(connection, r, &error);
 	} else if (r != -EAGAIN) {
 		hang_up(connection);
@@ -227,6 +240,9 @@ int server_listen(struct daemon *daemon, const char *path, struct ptbuf_error *e
 	if (r < 0)
 		return FAIL(error, r, "cannot watch the socket: %s", strerror(-r));
 	sd_event_source_set_io_fd_own(daemon->listener, TAKE_FD(fd) >= 0);
+
+	/* Out of descriptors, accept() fails and the socket stays readable. */
+	sd_event_source_set_ratelimit(daemon->listener, NS_PER_S / NS_PER_US, ACCEPTS_PER_SECOND);
 	return 0;
 }
 

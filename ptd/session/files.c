@@ -55,6 +55,12 @@ static int open_file(const struct perf_record_mmap2 *mapping, int given_fd, cons
 	return is_readable_file(given_fd) ? fcntl(given_fd, F_DUPFD_CLOEXEC, 0) : -EACCES;
 }
 
+/* A file and its image take two descriptors. Half are left for all else, and users cannot take root's share. */
+static bool has_room(const struct files *files, const struct rights *rights)
+{
+	return HASH_COUNT(files->table) < (unsigned)getdtablesize() / (rights->is_admin ? 4 : 8);
+}
+
 struct mapped_file *files_hold(struct files *files, const struct perf_record_mmap2 *mapping, int given_fd,
 			       const struct rights *rights, enum embed_mode mode)
 {
@@ -81,6 +87,10 @@ struct mapped_file *files_hold(struct files *files, const struct perf_record_mma
 	HASH_FIND(hh, files->table, &file->identity, key_size, known);
 	if (known)
 		return mapped_file_ref(known);
+	if (!has_room(files, rights)) {
+		errno = EMFILE;
+		return NULL;
+	}
 	HASH_ADD_KEYPTR(hh, files->table, &file->identity, key_size, file);
 	if (!file->hh.tbl)
 		return NULL;

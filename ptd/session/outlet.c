@@ -89,7 +89,7 @@ static bool take_queue(struct outlet *outlet, struct batch *ret)
 	outlet->bytes_in_hand = 0;
 	if (TAKE_AND_SET(outlet->is_awaited, false))
 		eventfd_write(outlet->news_fd, 1);
-	while (outlet->queue.parcels.count == 0 && !outlet->is_finishing)
+	while (outlet->queue.parcels.count == 0 && !outlet->queue.out_of_memory && !outlet->is_finishing)
 		pthread_cond_wait(&outlet->changed, &outlet->lock);
 	*ret = TAKE_AND_SET(outlet->queue, (struct batch){ 0 });
 	outlet->bytes_in_hand = ret->bytes;
@@ -185,7 +185,7 @@ static void on_wake_signal(UNUSED int signal)
 }
 
 /* The thread may be stuck writing to a pipe. Interrupted, it tries again, and finds /dev/null in the pipe's place. */
-static void abandon(struct outlet *outlet)
+void outlet_abandon(struct outlet *outlet)
 {
 	__atomic_store_n(&outlet->is_abandoned, true, __ATOMIC_RELAXED);
 	outlet_finish(outlet);
@@ -202,7 +202,7 @@ void outlet_free(struct outlet *outlet)
 		return;
 	if (outlet->has_thread) {
 		if (outlet->news)
-			abandon(outlet);
+			outlet_abandon(outlet);
 		pthread_join(outlet->thread, NULL);
 	}
 	discard(&outlet->queue);
@@ -221,17 +221,19 @@ void outlet_free(struct outlet *outlet)
 }
 
 /* Takes over the parcel's reference. False when the trace has that image already. */
-static bool adopt_image(struct outlet *outlet, struct mapped_file *file)
+static bool adopt_image(struct outlet *outlet, struct mapped_file *file, bool *out_of_memory)
 {
 	struct embedded_file *entry;
 	HASH_FIND_PTR(outlet->embedded, &file, entry);
-	if (!entry && (entry = malloc(sizeof(*entry)))) {
+	bool is_new = !entry;
+	if (is_new && (entry = malloc(sizeof(*entry)))) {
 		entry->file = file;
 		HASH_ADD_PTR(outlet->embedded, file, entry);
 		if (entry->hh.tbl)
 			return true;
 		free(entry);
 	}
+	*out_of_memory |= is_new;
 	mapped_file_unref(file);
 	return false;
 }
@@ -240,7 +242,7 @@ void outlet_send(struct outlet *outlet, struct batch *batch)
 {
 	size_t kept = 0;
 	VEC_FOREACH(parcel, &batch->parcels)
-		if (parcel->kind != PARCEL_IMAGE || adopt_image(outlet, parcel->file))
+		if (parcel->kind != PARCEL_IMAGE || adopt_image(outlet, parcel->file, &batch->out_of_memory))
 			batch->parcels.items[kept++] = *parcel;
 	batch->parcels.count = kept;
 

@@ -29,7 +29,10 @@ struct outlet;
 int outlet_new(sd_event *loop, int fd, enum trace_layout layout, const struct trace_setup *setup,
 	       const struct outlet_hooks *hooks, struct outlet **ret, struct ptbuf_error *error);
 
-/* Abandons whatever is not yet written. */
+/* Gives up whatever is not yet written, without waiting. The `done` hook follows. */
+void outlet_abandon(struct outlet *outlet);
+
+/* Abandons it if it is not done, and then may wait for an image to be compressed. */
 void outlet_free(struct outlet *outlet);
 
 /* Takes the contents of `batch`. Each image is written once, however often it comes. */

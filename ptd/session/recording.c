@@ -29,10 +29,11 @@ struct ring_debt {
 struct recording {
 	LIST_ENTRY(recording) link;
 	struct daemon *daemon;
-	struct session *session; /* NULL for a stream that has outlived it */
+	struct session *session; /* NULL once it has been outlived */
 	struct connection *client;
 	struct outlet *outlet;
 	bool is_live, is_stream;
+	bool is_for_client; /* it goes to a waiting client's descriptor, so its pace is not the session's concern */
 	uint64_t trace_bytes;
 	VEC(struct ring_debt) rings;
 	struct trace_record_trigger trigger;
@@ -61,10 +62,8 @@ DEFINE_CLEANUP(struct recording *, recording_free)
 void session_note_failure(struct session *session, int code, const struct ptbuf_error *error)
 {
 	log_line(LOG_ERR, "%s: %s", session->name, error->message);
-	if (session->has_output || session->settings.full_mode) {
-		session->failure = code;
-		session->failure_reason = *error;
-	}
+	session->failure = code;
+	session->failure_reason = *error;
 }
 
 static int commit(void *context, struct ptbuf_error *error)
@@ -100,7 +99,42 @@ static void announce(struct recording *recording, uint64_t bytes)
 	};
 	log_line(LOG_INFO, "%s: saved %s (%s)", session->name, trace.path, format_size(bytes).text);
 	free(TAKE_AND_SET(session->last_trace, strdup(trace.path)));
+	if (!session->has_output)
+		session->failure = 0;
 	followups_add(recording->daemon->followups, &trace);
+}
+
+static void tell_of_failure(const struct recording *recording, const struct outlet_result *result)
+{
+	struct ptbuf_error reason = result->error;
+
+	if (recording->draft.fd >= 0 && (result->code == -ENOSPC || result->code == -EDQUOT))
+		error_describe(&reason, 0, "%s; make room in %s, or lower spool-max-size", result->error.message,
+			       spool_path(recording->daemon->spool));
+	if (recording->client)
+		connection_refuse(recording->client, result->code, &reason);
+	else if (!recording->is_for_client)
+		session_note_failure(recording->session, result->code, &reason);
+}
+
+static void tell_of_success(struct recording *recording, const struct outlet_result *result)
+{
+	struct session *session = recording->session;
+	struct message ok = message_new("type", "ok");
+
+	if (result->warning.message[0] && recording->client)
+		connection_notify(recording->client, result->warning.message);
+	else if (result->warning.message[0] && session)
+		sink_notice(session, "%s", result->warning.message);
+	if (!recording->is_for_client && recording->draft.fd >= 0)
+		announce(recording, result->bytes);
+	if (!recording->is_for_client && !recording->client)
+		session->saved_bytes = result->bytes;
+
+	put_number(ok.json, "bytes", result->bytes);
+	put_text(ok.json, "name", session ? session->name : NULL);
+	put_text(ok.json, "path", recording->draft.fd >= 0 ? recording->draft.path : NULL);
+	connection_answer(recording->client, &ok);
 }
 
 static void on_done(void *context, const struct outlet_result *result)
@@ -108,25 +142,11 @@ static void on_done(void *context, const struct outlet_result *result)
 	struct recording *recording = context;
 	struct daemon *daemon = recording->daemon;
 	struct session *session = recording->session;
-	struct message ok = message_new("type", "ok");
 
-	put_number(ok.json, "bytes", result->bytes);
-	put_text(ok.json, "name", session ? session->name : NULL);
-	put_text(ok.json, "path", recording->draft.fd >= 0 ? recording->draft.path : NULL);
-	if (result->code < 0 && recording->client) {
-		connection_refuse(recording->client, result->code, &result->error);
-	} else if (result->code < 0 && !recording->is_stream) {
-		session_note_failure(session, result->code, &result->error);
-	} else if (result->code == 0) {
-		if (session && result->warning.message[0])
-			sink_notice(session, "%s", result->warning.message);
-		if (recording->draft.fd >= 0)
-			announce(recording, result->bytes);
-		if (!recording->client && !recording->is_stream)
-			session->saved_bytes = result->bytes;
-		connection_answer(recording->client, &ok);
-	}
-	message_clear(&ok);
+	if (result->code < 0)
+		tell_of_failure(recording, result);
+	else
+		tell_of_success(recording, result);
 	recording_free(recording);
 
 	resume_draining(session);
@@ -255,7 +275,7 @@ int recording_start_stream(struct session *session, int fd, struct connection *c
 	int r = recording_new(session, &(struct recording_plan){ .fd = fd, .is_stream = true }, &recording, error);
 	if (r < 0)
 		return r;
-	recording->is_live = true;
+	recording->is_live = recording->is_for_client = true;
 	recording->client = client;
 	session->stream_timer = sd_event_source_disable_unref(session->stream_timer);
 	sd_event_add_time_relative(session->daemon->loop, &session->stream_timer, CLOCK_MONOTONIC, 0, 1,
@@ -281,6 +301,7 @@ int recording_start_snapshot(struct session *session, const struct snapshot_orde
 		return r;
 	recording->trigger = *order->trigger;
 	recording->client = order->client;
+	recording->is_for_client = order->client && order->fd >= 0;
 	outlet_send(recording->outlet, order->contents);
 	outlet_finish(recording->outlet);
 	session->counts.snapshots++;
@@ -419,7 +440,7 @@ bool recordings_are_saving(const struct session *session)
 {
 	for (const struct recording *recording = LIST_FIRST(&session->daemon->recordings); recording;
 	     recording = LIST_NEXT(recording, link))
-		if (recording->session == session && !recording->is_stream)
+		if (recording->session == session && !recording->is_for_client)
 			return true;
 	return false;
 }
@@ -429,7 +450,7 @@ void recordings_forget_session(const struct session *session)
 	for (struct recording *recording = LIST_FIRST(&session->daemon->recordings), *next; recording;
 	     recording = next) {
 		next = LIST_NEXT(recording, link);
-		if (recording->session == session && recording->is_stream)
+		if (recording->session == session && recording->is_for_client)
 			recording->session = NULL;
 		else if (recording->session == session)
 			recording_free(recording);
@@ -443,12 +464,10 @@ void recordings_forget_client(struct daemon *daemon, const struct connection *cl
 	     recording = LIST_NEXT(recording, link)) {
 		if (recording->client != client)
 			continue;
-		struct session *session = recording->session;
 		recording->client = NULL;
-		if (recording->draft.fd < 0)
-			recording_free(recording);
-		if (session)
-			session_settle(session);
-		return;
+		if (recording->is_for_client) {
+			recording->is_live = false;
+			outlet_abandon(recording->outlet);
+		}
 	}
 }

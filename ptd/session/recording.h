@@ -28,7 +28,7 @@ void recordings_add(struct session *session, const struct perf_event_header *rec
 
 void recordings_finish(struct session *session);
 
-/* Streams do not count: a stop never waits for their readers. */
+/* Streams, and snapshots for a client's descriptor, do not count: a stop never waits for a reader. */
 bool recordings_are_saving(const struct session *session);
 
 void recordings_forget_session(const struct session *session);

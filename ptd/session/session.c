@@ -5,7 +5,6 @@
 #include <time.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "ptd/control/server.h"
 #include "ptd/log.h"
@@ -132,7 +131,6 @@ void session_free(struct session *session)
 	settings_clear(&session->settings);
 	json_object_put(session->configuration);
 	json_object_put(session->command);
-	json_object_put(session->survivors);
 	closep(&session->output_fd);
 	closep(&session->request.cgroup_fd);
 	free(session->filter_text);
@@ -140,20 +138,19 @@ void session_free(struct session *session)
 	free(session);
 }
 
-static struct json_object *list_survivors(const struct session *session)
+static void list_survivors(const struct session *session, struct json_object *reply)
 {
-	struct json_object *list = json_object_new_array();
+	size_t count = 0;
 
+	put_member(reply, "survivors", json_object_new_array());
 	for (const struct traced_process *process = session->history.processes; process; process = process->hh.next) {
-		if (process->has_ended || list_length(list) == MAX_SURVIVORS || !process_is_alive(process->pid))
+		if (process->has_ended || count == MAX_SURVIVORS || !process_is_alive(process->pid))
 			continue;
-		AUTO(freep) char *comm = text_printable(process->comm, sizeof(process->comm));
 		struct json_object *item = json_object_new_object();
 		put_number(item, "pid", process->pid);
-		put_text(item, "comm", comm);
-		json_object_array_add(list, item);
+		put_untrusted(item, "comm", process->comm);
+		count += put_item(reply, "survivors", item);
 	}
-	return list;
 }
 
 void session_stop(struct session *session, struct connection *client)
@@ -166,7 +163,6 @@ void session_stop(struct session *session, struct connection *client)
 	}
 	session->is_stopping = true;
 	session->stopper = client;
-	session->survivors = list_survivors(session);
 	session_detach(session);
 	recordings_finish(session);
 	session_settle(session);
@@ -174,7 +170,7 @@ void session_stop(struct session *session, struct connection *client)
 
 static void answer_stop(struct session *session)
 {
-	if (session->failure) {
+	if (session->failure && (session->has_output || session->settings.full_mode)) {
 		connection_refuse(session->stopper, session->failure, &session->failure_reason);
 		return;
 	}
@@ -187,7 +183,7 @@ static void answer_stop(struct session *session)
 		put_text(ok.json, "trigger", trigger_kind_name(session->first_trigger.kind));
 	if (session->settings.full_mode)
 		put_text(ok.json, "path", session->last_trace);
-	json_object_object_add(ok.json, "survivors", TAKE(session->survivors));
+	list_survivors(session, ok.json);
 	connection_answer(session->stopper, &ok);
 }
 
@@ -245,10 +241,6 @@ void sink_notice(struct session *session, const char *format, ...)
 void sink_idle(struct session *session)
 {
 	session->is_idle = true;
-	if (TAKE_AND_SET(session->awaits_idle, false)) {
-		struct message ok = message_new("type", "ok");
-		connection_answer(session->listener, &ok);
-	}
 }
 
 bool sink_may_trace(struct session *session, pid_t pid)

@@ -52,7 +52,7 @@ struct session {
 
 	struct connection *listener; /* gets the notices: the owning client, or one whose request is being served */
 	struct connection *stopper;
-	bool is_owned, awaits_idle;
+	bool is_owned;
 	bool is_idle, is_paused, is_stopping, has_timed_out;
 
 	struct source_request request;
@@ -79,9 +79,8 @@ struct session {
 	struct trace_record_trigger first_trigger;
 	char *last_trace;
 	uint64_t saved_bytes;
-	int failure; /* of the output, or of a full-mode trace */
+	int failure; /* of the latest trace that no client was waiting for */
 	struct ptbuf_error failure_reason;
-	struct json_object *survivors;
 	struct {
 		uint64_t bytes, losses, snapshots, suppressed;
 	} counts;

@@ -245,21 +245,31 @@ static const struct key {
 	{ "cpu", read_cpus, 0 },
 };
 
+static bool list_holds(const struct json_object *list, const char *text)
+{
+	for (size_t i = 0; i < list_length(list); i++)
+		if (strcmp(list_text(list, i), text) == 0)
+			return true;
+	return false;
+}
+
 static int store(struct json_object *json, const struct key *key, const char *text, struct ptbuf_error *error)
 {
 	const struct json_object *list = get_member(json, key->name, json_type_array);
+	size_t bytes = strlen(text);
 
-	if (!(key->flags & KEY_IS_LIST)) {
-		put_text(json, key->name, text);
+	if (list_holds(list, text))
 		return 0;
-	}
-	for (size_t i = 0; i < list_length(list); i++)
-		if (strcmp(list_text(list, i), text) == 0)
-			return 0;
 	if (list_length(list) == SETTINGS_MAX_ITEMS)
 		return FAIL(error, -E2BIG, "'%s' may be given at most %d times", key->name, SETTINGS_MAX_ITEMS);
-	put_item(json, key->name, json_object_new_string(text));
-	return 0;
+	for (size_t i = 0; i < list_length(list); i++)
+		bytes += strlen(list_text(list, i));
+	if (bytes > SETTINGS_MAX_BYTES)
+		return FAIL(error, -E2BIG, "'%s' may have at most %d bytes in all", key->name, SETTINGS_MAX_BYTES);
+
+	bool fits = key->flags & KEY_IS_LIST ? put_item(json, key->name, json_object_new_string(text))
+					     : put_text(json, key->name, text);
+	return fits ? 0 : FAIL_NO_MEMORY(error);
 }
 
 int settings_put(struct json_object *json, const char *key, const char *value, struct ptbuf_error *error)
@@ -314,10 +324,20 @@ static int count_targets(const struct settings *settings)
 	return !!settings->pid + !!settings->unit + !!settings->cgroup + (CPU_COUNT(&settings->cpus) > 0);
 }
 
+static int check_triggers(const struct settings *settings, struct ptbuf_error *error)
+{
+	const struct trigger *ending =
+		settings_trigger(settings, TRACE_TRIGGER_FAIL) ?: settings_trigger(settings, TRACE_TRIGGER_EXIT);
+	if (ending && (settings->cgroup || CPU_COUNT(&settings->cpus) > 0))
+		return FAIL(error, -EINVAL, "'%s' concerns the first process, and %s none: use crash, or --unit",
+			    ending->text, settings->cgroup ? "a cgroup has" : "CPUs have");
+	return 0;
+}
+
 int settings_read(struct settings *settings, const struct json_object *json, struct ptbuf_error *error)
 {
 	settings->json = json_object_new_object();
-	int r = put_all(settings->json, json, error);
+	int r = settings->json ? put_all(settings->json, json, error) : FAIL_NO_MEMORY(error);
 
 	for (const struct key *key = keys; r == 0 && key < keys + ARRAY_LENGTH(keys); key++) {
 		const struct json_object *list = get_member(settings->json, key->name, json_type_array);
@@ -338,7 +358,7 @@ int settings_read(struct settings *settings, const struct json_object *json, str
 	if (r == 0 && settings->aux_sample_bytes && settings->full_mode)
 		return FAIL(error, -EINVAL,
 			    "--aux-sample needs --mode snapshot: the kernel cannot sample a full-mode ring");
-	return r;
+	return r < 0 ? r : check_triggers(settings, error);
 }
 
 void settings_clear(struct settings *settings)
@@ -352,10 +372,21 @@ void settings_clear(struct settings *settings)
 int settings_add_trigger(struct settings *settings, const char *text, struct ptbuf_error *error)
 {
 	int r = settings_put(settings->json, "on", text, error);
-	const struct json_object *list = get_member(settings->json, "on", json_type_array);
+	struct json_object *list = get_member(settings->json, "on", json_type_array);
 	if (r < 0 || list_length(list) == settings->triggers.count)
 		return r;
-	return read_trigger(settings, list_text(list, settings->triggers.count), error);
+	r = read_trigger(settings, list_text(list, settings->triggers.count), error);
+	if (r < 0)
+		json_object_array_del_idx(list, settings->triggers.count, 1);
+	return r < 0 ? r : check_triggers(settings, error);
+}
+
+bool settings_have_triggers(const struct settings *settings, const struct json_object *texts)
+{
+	for (size_t i = 0; i < list_length(texts); i++)
+		if (!list_holds(get_member(settings->json, "on", json_type_array), list_text(texts, i)))
+			return false;
+	return true;
 }
 
 void settings_keep_triggers(struct settings *settings, size_t count)

@@ -12,7 +12,8 @@
 
 enum {
 	SESSION_NAME_MAX = 96,
-	SETTINGS_MAX_ITEMS = 64, /* in one list */
+	SETTINGS_MAX_ITEMS = 64,   /* in one list */
+	SETTINGS_MAX_BYTES = 4096, /* in one value or list, so that a session's status fits in a message */
 };
 
 enum source_kind {
@@ -54,6 +55,7 @@ void settings_clear(struct settings *settings);
 
 /* Adds a trigger unless it is there already. */
 int settings_add_trigger(struct settings *settings, const char *text, struct ptbuf_error *error);
+bool settings_have_triggers(const struct settings *settings, const struct json_object *texts);
 /* Takes back all but the first `count`. */
 void settings_keep_triggers(struct settings *settings, size_t count);
 const struct trigger *settings_trigger(const struct settings *settings, enum trace_trigger_kind kind);

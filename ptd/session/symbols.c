@@ -156,6 +156,8 @@ static int search_mapped_files(struct session *session, const char *symbol, stru
 		if (r > 0 || probe->fd >= 0)
 			return r > 0 ? r : FAIL_NO_MEMORY(error);
 		outcome = outcome ?: r;
+		if (r == -EIO) /* the helper was ended, and the event loop cannot wait for that once for each file */
+			break;
 	}
 	return outcome;
 }

@@ -114,6 +114,12 @@ static int add_target(struct session *session, const struct source_target *targe
 		      struct ptbuf_error *error)
 {
 	int r = target->at_exec ? session_arm_probes(session, target->pid, program, error) : 0;
+
+	/* A trigger that somebody else gave the session must not keep a service from starting. */
+	if (r == -EINVAL && (session->configuration || session->first_pid)) {
+		sink_notice(session, "%s", error->message);
+		r = 0;
+	}
 	return r < 0 ? r : session->source->type->attach(session->source, target, error);
 }
 

@@ -1,13 +1,6 @@
 #!/usr/bin/env bats
 # ptctl's command line, and the commands that act on a running ptd.
-load soft
-
-# refused STATUS WORDS ARGUMENT...: one line, which has those words.
-refused() {
-	run "-$1" ptctl "${@:3}"
-	assert_equal "${#lines[@]}" 1
-	assert_output --partial -- "$2"
-}
+load daemon
 
 @test "a wrong command line gets one line and the right status" {
 	refused 2 'command is missing'
@@ -70,7 +63,7 @@ refused() {
 }
 
 @test "with no session, each command says what to type" {
-	start_daemon
+	run_daemon
 	for command in snapshot 'stop job' 'pause job' 'stream job' 'status job'; do
 		# shellcheck disable=SC2086 # two words
 		refused 1 'ptctl ' $command
@@ -82,13 +75,13 @@ refused() {
 
 @test "exec refuses to slow a service unasked" {
 	[[ ! -e /sys/bus/event_source/devices/intel_pt ]] || skip "this machine has Intel PT"
-	start_daemon
+	run_daemon
 	refused 125 soft exec job -- touch ran
 	[[ ! -e ran ]]
 }
 
 @test "a session's life: status, a new trigger, snapshots, traces, show and stop" {
-	start_daemon
+	run_daemon
 	converse ptctl record --name job --source soft --mode snapshot --on crash -- "$CASES" steps 5
 	run -0 ptctl status
 	assert_line 'job: tracing'
@@ -109,8 +102,76 @@ refused() {
 	assert_equal "$(calls_of mark_a) $(calls_of fib)" '1 0'
 }
 
+@test "pause leaves a gap, and a filter can be set and removed on a live session" {
+	run_daemon
+	converse ptctl exec job --source soft --mode full -- "$CASES" steps 5
+	ptctl pause job
+	assert_equal "$(sessions .state)" paused
+	step
+	ptctl resume job
+	ptctl filter job "filter mark_b @ $CASES"
+	assert_equal "$(sessions '"\(.state): \(.filter)"')" "tracing: filter mark_b @ $CASES"
+	step
+	refused 1 no_such_function filter job "filter no_such_function @ $CASES"
+	ptctl filter job ''
+	step
+	wait "$JOB"
+	refused 1 'ptctl stop job' snapshot job
+	local path
+	path=$(ptctl stop job)
+	assert_equal "$(calls_of mark_a "$path") $(calls_of fib "$path")" "1 $(fib_calls 5)"
+	assert_equal "$(calls_of mark_b "$path")" 2
+	assert_equal "$(stat_of '.gaps | length' "$path")" 1
+}
+
+@test "a refused request changes nothing" {
+	run_daemon
+	converse ptctl exec job --source soft -- "$CASES" steps 5
+	echo old >trace.bin
+	refused 1 '--mode full' stream job -o trace.bin
+	refused 1 no_such_function snapshot job on exit call:no_such_function
+	refused 1 "already traced by session 'job'" start other --pid "$TARGET" -o trace.bin
+	refused 1 "session 'job' already" snapshot job on exit --pid $$
+	refused 1 'first process' start other --cpu 0 --on exit
+	assert_equal "$(<trace.bin) $(sessions '"\(.name) \(.on)"')" 'old job ["crash"]'
+
+	run -0 ptctl snapshot on exit --pid "$TARGET"
+	assert_output --partial 'session job will'
+	run -0 ptctl exec job --source soft --size 1M --on exit -- true
+	assert_output "ptctl: session 'job' keeps its own settings, so --size is ignored"
+	empty_session second
+	refused 1 'name one' snapshot
+}
+
+@test "a session's trigger for a function that the next command lacks does not keep it from running" {
+	run_daemon
+	refused 125 no_such_function exec job --source soft --on call:no_such_function -- true
+	empty_session job
+	ptctl snapshot on call:no_such_function
+	run -7 ptctl exec job -- sh -c 'exit 7'
+	assert_output --partial no_such_function
+}
+
+@test "a stream's reader that stalls costs a reported gap, and holds up neither the program nor ptd" {
+	run_daemon
+	converse ptctl exec job --source soft --mode full -o whole.bin -e intel_pt/noretcomp/u -- "$CASES" steps 29
+	mkfifo pipe
+	ptctl stream job >pipe 3>&- &
+	started+=($!)
+	exec {reader}<pipe
+	dd bs=8 count=1 status=none <&"$reader" >streamed.bin
+	step
+	step
+	step
+	wait "$JOB"
+	ptctl stop job
+	cat <&"$reader" >>streamed.bin
+	assert_equal "$(calls_of fib whole.bin)" $((3 * $(fib_calls 29)))
+	assert_equal "$(stat_of '.gaps | map(.cause) | index("slow-reader") != null' streamed.bin)" true
+}
+
 @test "stream feeds ptdecode live" {
-	start_daemon
+	run_daemon
 	converse ptctl exec job --source soft --mode full -- "$CASES" steps 22
 	local pipes
 	pipes=$(find "/proc/$DAEMON/fd" -lname 'pipe:*' | wc -l)
@@ -143,7 +204,7 @@ refused() {
 	assert_equal "$(completed re)" 'record resume'
 	assert_equal "$(completed record --sh)" --share-images
 	assert_equal "$(completed start job --mode s)" snapshot
-	start_daemon
+	run_daemon
 	ptctl exec job --source soft --only nothing -- true
 	assert_equal "$(completed stop '')" job
 }
