@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "libptbuf/counter.h"
+#include "libptbuf/group.h"
 #include "libptbuf/pmu.h"
 
 enum {
@@ -15,19 +15,22 @@ enum {
 	MAX_PERIOD = 15,
 };
 
+#define SINCE_SKYLAKE "Skylake, Goldmont or later"
+#define SINCE_GRACEMONT "a recent Atom core, such as Gracemont, and Linux 5.18 or later"
+
 /* A term needs its capability once it is not zero. Its value must then be in the bitmap `allowed`, if it has one. */
 static const struct rule {
-	const char *term, *capability, *allowed, *feature;
+	const char *term, *capability, *allowed, *feature, *needs;
 } rules[] = {
-	{ "cyc", "psb_cyc", NULL, "cycle-accurate mode" },
-	{ "cyc_thresh", "psb_cyc", "cycle_thresholds", "cycle-accurate mode" },
-	{ "psb_period", "psb_cyc", "psb_periods", "a choice of PSB periods" },
-	{ "mtc", "mtc", NULL, "MTC packets" },
-	{ "mtc_period", "mtc", "mtc_periods", "MTC packets" },
-	{ "pwr_evt", "power_event_trace", NULL, "power event trace" },
-	{ "event", "event_trace", NULL, "event trace" },
-	{ "notnt", "tnt_disable", NULL, "a way to disable TNT packets" },
-	{ "ptw", "ptwrite", NULL, "PTWRITE" },
+	{ "cyc", "psb_cyc", NULL, "cycle-accurate mode", SINCE_SKYLAKE },
+	{ "cyc_thresh", "psb_cyc", "cycle_thresholds", "cycle-accurate mode", SINCE_SKYLAKE },
+	{ "psb_period", "psb_cyc", "psb_periods", "a choice of PSB periods", SINCE_SKYLAKE },
+	{ "mtc", "mtc", NULL, "MTC packets", SINCE_SKYLAKE },
+	{ "mtc_period", "mtc", "mtc_periods", "MTC packets", SINCE_SKYLAKE },
+	{ "pwr_evt", "power_event_trace", NULL, "power event trace", "an Atom core from Goldmont Plus on" },
+	{ "event", "event_trace", NULL, "event trace", SINCE_GRACEMONT },
+	{ "notnt", "tnt_disable", NULL, "a way to disable TNT packets", SINCE_GRACEMONT },
+	{ "ptw", "ptwrite", NULL, "PTWRITE", "Goldmont Plus, Alder Lake, Sapphire Rapids or later" },
 };
 
 static void set_term(const struct ptbuf_pmu *pmu, uint64_t *bits, const char *term, uint64_t value)
@@ -81,8 +84,8 @@ static int check_rule(const struct ptbuf_pmu *pmu, uint64_t bits, const struct r
 	if (!in_use)
 		return 0;
 	if (!ptbuf_pmu_capability(pmu, rule->capability))
-		return FAIL(error, -EINVAL, "the term %s needs %s, which this CPU lacks (caps/%s is 0)", rule->term,
-			    rule->feature, rule->capability);
+		return FAIL(error, -EINVAL, "the term %s needs %s, which this CPU lacks (caps/%s is 0): that takes %s", rule->term,
+			    rule->feature, rule->capability, rule->needs);
 
 	uint64_t allowed = rule->allowed ? ptbuf_pmu_capability(pmu, rule->allowed) : UINT64_MAX;
 	if (value <= MAX_PERIOD && allowed >> value & 1)
@@ -123,6 +126,10 @@ int pmu_check_config(const struct ptbuf_pmu *pmu, const struct ptbuf_config *con
 
 static int explain_unknown_term(const struct ptbuf_pmu *pmu, const char *name, struct ptbuf_error *error)
 {
+	for (const struct rule *rule = rules; rule < rules + ARRAY_LENGTH(rules); rule++)
+		if (strcmp(rule->term, name) == 0)
+			return FAIL(error, -EINVAL, "this kernel has no term %s: %s takes %s", name, rule->feature, rule->needs);
+
 	char list[256] = "";
 	size_t length = 0;
 	VEC_FOREACH(term, &pmu->terms.list)
@@ -169,6 +176,8 @@ int pmu_parse_event_for_ring(const struct ptbuf_pmu *pmu, const char *text, uint
 	AUTO(freep) char *copy = counter_normalize(text ? text : "");
 	if (!copy)
 		return FAIL_NO_MEMORY(error);
+	if (*copy == '{')
+		return FAIL(error, -EINVAL, "only the hw source records a group: AUX samples need " GROUP_SAMPLES_NEED ", and aux-output needs " GROUP_PEBS_NEEDS);
 	bool is_blank = !*copy;
 	char *modifiers = copy;
 	const char *name = strsep(&modifiers, "/");

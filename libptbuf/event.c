@@ -13,13 +13,18 @@
 #include "libptbuf/ring.h"
 #include "libptbuf/trace/format.h"
 
-int event_syscall(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu)
+int event_syscall_in_group(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu, int leader_fd)
 {
 	unsigned long flags = PERF_FLAG_FD_CLOEXEC | (scope == PTBUF_SCOPE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
 	struct perf_event_attr copy = *attr; /* the kernel may write to it */
 	int fd = syscall(SYS_perf_event_open, &copy, scope == PTBUF_SCOPE_CPU ? -1 : target,
-			 scope == PTBUF_SCOPE_THREAD ? -1 : cpu, -1, flags);
+			 scope == PTBUF_SCOPE_THREAD ? -1 : cpu, leader_fd, flags);
 	return fd < 0 ? -errno : fd;
+}
+
+int event_syscall(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu)
+{
+	return event_syscall_in_group(attr, scope, target, cpu, -1);
 }
 
 static bool is_per_task(enum ptbuf_scope scope)
