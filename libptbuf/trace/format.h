@@ -16,6 +16,7 @@ enum {
 	PERF_RECORD_HEADER_ATTR = 64,       /* pipe layout: a perf_event_attr, then its ids */
 	PERF_RECORD_HEADER_EVENT_TYPE = 65, /* retired, and skipped by every perf: our private records */
 	PERF_RECORD_FINISHED_ROUND = 68,
+	PERF_RECORD_ID_INDEX = 69,
 	PERF_RECORD_AUXTRACE_INFO = 70,
 	PERF_RECORD_AUXTRACE = 71,
 
@@ -63,6 +64,12 @@ enum perf_pt_info_word {
 	PERF_PT_MAX_NONTURBO_RATIO,
 	PERF_PT_FILTER_STR_LEN, /* the text follows, padded to 8, and then the event_trace capability */
 	PERF_PT_INFO_WORDS
+};
+
+/* An ID_INDEX record is a header, a 64-bit count, and these. */
+struct perf_id_index_entry {
+	uint64_t id, ring;
+	int64_t cpu, tid;
 };
 
 struct perf_record_auxtrace_info {

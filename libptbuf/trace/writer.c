@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <stddef.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -12,6 +13,7 @@
 
 enum {
 	FLUSH_BYTES = 256 * KIB,
+	MAX_IDS = TRACE_MAX_EVENTS + CPU_SETSIZE,
 	CHECKSUM_BYTES = sizeof(struct trace_record) + sizeof(struct trace_record_checksum),
 };
 
@@ -133,14 +135,29 @@ static void write_span(struct trace_writer *writer, const struct trace_piece *pi
 	patch_header(writer, offsetof(struct perf_file_header, data.size), writer->written - writer->data_offset);
 }
 
+/* The ids of all events in turn. The last has all that remain. Returns how many there are. */
+static size_t list_ids(const struct trace_setup *setup, uint64_t ids[static MAX_IDS])
+{
+	for (size_t i = 0; i < setup->event_count; i++)
+		ids[i] = i + 1;
+	for (uint32_t cpu = 0; cpu < setup->sampled_cpus; cpu++)
+		ids[setup->event_count + cpu] = trace_aux_sample_id(cpu);
+	return setup->event_count + setup->sampled_cpus;
+}
+
+static size_t size_of_ids(const struct trace_setup *setup, size_t event)
+{
+	return sizeof(uint64_t) * (1 + (event + 1 == setup->event_count ? setup->sampled_cpus : 0));
+}
+
 static void write_file_header(struct trace_writer *writer, const struct trace_setup *setup)
 {
 	struct file_attr {
 		struct perf_event_attr attr;
 		struct perf_file_section ids;
 	} attrs[TRACE_MAX_EVENTS];
-	uint64_t ids[TRACE_MAX_EVENTS];
-	size_t ids_size = setup->event_count * sizeof(*ids), attrs_size = setup->event_count * sizeof(*attrs);
+	uint64_t ids[MAX_IDS];
+	size_t ids_size = list_ids(setup, ids) * sizeof(*ids), attrs_size = setup->event_count * sizeof(*attrs);
 	struct perf_file_header header = {
 		.magic = PERF_FILE_MAGIC,
 		.size = sizeof(header),
@@ -150,8 +167,8 @@ static void write_file_header(struct trace_writer *writer, const struct trace_se
 	};
 
 	for (size_t i = 0; i < setup->event_count; i++) {
-		ids[i] = i + 1;
-		attrs[i] = (struct file_attr){ setup->events[i], { sizeof(header) + i * sizeof(*ids), sizeof(*ids) } };
+		attrs[i] = (struct file_attr){ setup->events[i],
+					       { sizeof(header) + i * sizeof(*ids), size_of_ids(setup, i) } };
 		attrs[i].attr.size = sizeof(attrs[i].attr);
 		writer->events_crc32c = crc32c(writer->events_crc32c, &attrs[i].attr, sizeof(attrs[i].attr));
 	}
@@ -162,16 +179,33 @@ static void write_file_header(struct trace_writer *writer, const struct trace_se
 static void write_pipe_header(struct trace_writer *writer, const struct trace_setup *setup)
 {
 	struct perf_pipe_header header = { PERF_FILE_MAGIC, sizeof(header) };
+	uint64_t ids[MAX_IDS];
 	write_bytes(writer, &header, sizeof(header));
+	list_ids(setup, ids);
 
 	for (size_t i = 0; i < setup->event_count; i++) {
 		struct {
 			struct perf_event_header header;
 			struct perf_event_attr attr;
-			uint64_t id;
-		} record = { { .type = PERF_RECORD_HEADER_ATTR, .size = sizeof(record) }, setup->events[i], i + 1 };
+		} record = { { .type = PERF_RECORD_HEADER_ATTR, .size = sizeof(record) + size_of_ids(setup, i) },
+			     setup->events[i] };
 		record.attr.size = sizeof(record.attr);
 		append(writer, &record, sizeof(record));
+		append(writer, ids + i, size_of_ids(setup, i));
+	}
+}
+
+static void add_id_index(struct trace_writer *writer, uint32_t cpus)
+{
+	struct {
+		struct perf_event_header header;
+		uint64_t count;
+	} index = { { .type = PERF_RECORD_ID_INDEX, .size = sizeof(index) + cpus * sizeof(struct perf_id_index_entry) },
+		    cpus };
+	append(writer, &index, sizeof(index));
+	for (uint32_t cpu = 0; cpu < cpus; cpu++) {
+		struct perf_id_index_entry entry = { trace_aux_sample_id(cpu), cpu, cpu, -1 };
+		append(writer, &entry, sizeof(entry));
 	}
 }
 
@@ -199,6 +233,8 @@ int trace_writer_open(int fd, enum trace_layout layout, const struct trace_setup
 	else
 		write_pipe_header(writer, setup);
 	writer->data_offset = writer->written;
+	if (setup->sampled_cpus)
+		add_id_index(writer, setup->sampled_cpus);
 	if (setup->has_pt)
 		add_pt_info(writer, setup);
 	if (writer->failure)

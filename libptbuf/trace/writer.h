@@ -25,9 +25,16 @@ struct trace_setup {
 	 */
 	struct perf_event_attr events[TRACE_MAX_EVENTS];
 	size_t event_count;
+	uint32_t sampled_cpus; /* the last event takes AUX samples on CPUs below this, at most CPU_SETSIZE; or 0 */
 	bool has_pt;
 	uint64_t pt_info[PERF_PT_INFO_WORDS]; /* with PERF_PT_FILTER_STR_LEN 0 */
 };
+
+/* The id of an AUX sample. perf learns which ring a sample is from by its id alone. */
+static inline uint64_t trace_aux_sample_id(uint32_t cpu)
+{
+	return TRACE_MAX_EVENTS + 1 + cpu;
+}
 
 /*
  * Bytes from one ring, which become one AUXTRACE record. Padding follows them, so they must end between two packets,
