@@ -70,6 +70,11 @@ static uint64_t default_bits(const struct ptbuf_pmu *pmu, uint64_t ring_bytes)
 	return bits;
 }
 
+uint64_t pmu_psb_spacing(const struct ptbuf_pmu *pmu, uint64_t bits)
+{
+	return (uint64_t)SHORTEST_PSB_SPACING << pmu_term_value(pmu, bits, "psb_period");
+}
+
 static bool is_broadwell(const struct host *host)
 {
 	return host->family == 6 &&
@@ -84,8 +89,8 @@ static int check_rule(const struct ptbuf_pmu *pmu, uint64_t bits, const struct r
 	if (!in_use)
 		return 0;
 	if (!ptbuf_pmu_capability(pmu, rule->capability))
-		return FAIL(error, -EINVAL, "the term %s needs %s, which this CPU lacks (caps/%s is 0): that takes %s", rule->term,
-			    rule->feature, rule->capability, rule->needs);
+		return FAIL(error, -EINVAL, "the term %s needs %s, which this CPU lacks (caps/%s is 0): that takes %s",
+			    rule->term, rule->feature, rule->capability, rule->needs);
 
 	uint64_t allowed = rule->allowed ? ptbuf_pmu_capability(pmu, rule->allowed) : UINT64_MAX;
 	if (value <= MAX_PERIOD && allowed >> value & 1)
@@ -128,7 +133,8 @@ static int explain_unknown_term(const struct ptbuf_pmu *pmu, const char *name, s
 {
 	for (const struct rule *rule = rules; rule < rules + ARRAY_LENGTH(rules); rule++)
 		if (strcmp(rule->term, name) == 0)
-			return FAIL(error, -EINVAL, "this kernel has no term %s: %s takes %s", name, rule->feature, rule->needs);
+			return FAIL(error, -EINVAL, "this kernel has no term %s: %s takes %s", name, rule->feature,
+				    rule->needs);
 
 	char list[256] = "";
 	size_t length = 0;
@@ -177,7 +183,9 @@ int pmu_parse_event_for_ring(const struct ptbuf_pmu *pmu, const char *text, uint
 	if (!copy)
 		return FAIL_NO_MEMORY(error);
 	if (*copy == '{')
-		return FAIL(error, -EINVAL, "only the hw source records a group: AUX samples need " GROUP_SAMPLES_NEED ", and aux-output needs " GROUP_PEBS_NEEDS);
+		return FAIL(error, -EINVAL,
+			    "only the hw source records a group: AUX samples need " GROUP_SAMPLES_NEED
+			    ", and aux-output needs " GROUP_PEBS_NEEDS);
 	bool is_blank = !*copy;
 	char *modifiers = copy;
 	const char *name = strsep(&modifiers, "/");

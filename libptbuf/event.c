@@ -13,7 +13,8 @@
 #include "libptbuf/ring.h"
 #include "libptbuf/trace/format.h"
 
-int event_syscall_in_group(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu, int leader_fd)
+int event_syscall_in_group(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu,
+			   int leader_fd)
 {
 	unsigned long flags = PERF_FLAG_FD_CLOEXEC | (scope == PTBUF_SCOPE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
 	struct perf_event_attr copy = *attr; /* the kernel may write to it */

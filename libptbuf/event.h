@@ -46,7 +46,8 @@ DEFINE_CLEANUP(struct ptbuf_event *, ptbuf_event_close)
 
 /* perf_event_open(2) for a scope, close-on-exec. Returns the descriptor or a negative errno. */
 int event_syscall(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu);
-int event_syscall_in_group(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu, int leader_fd);
+int event_syscall_in_group(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu,
+			   int leader_fd);
 
 /* Words the failure `code` of event_syscall() and yields it. */
 int event_explain(const struct ptbuf_pmu *pmu, const struct perf_event_attr *attr, enum ptbuf_scope scope, int code,

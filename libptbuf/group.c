@@ -43,7 +43,8 @@ static int complete_pebs(const char *root, struct counter *counter, struct ptbuf
 	if (!max_precision(root, counter))
 		return FAIL(error, -EOPNOTSUPP, "there is no PEBS here, and aux-output needs " GROUP_PEBS_NEEDS);
 	if (!attr->precise_ip)
-		return FAIL(error, -EINVAL, "aux-output needs a precise event: add the modifier p, as in " EXAMPLE_PEBS);
+		return FAIL(error, -EINVAL,
+			    "aux-output needs a precise event: add the modifier p, as in " EXAMPLE_PEBS);
 	if (attr->aux_sample_size)
 		return FAIL(error, -EINVAL, "one event cannot have both aux-output and aux-sample-size");
 	if (attr->freq)
@@ -59,8 +60,8 @@ static int complete_sampler(const char *root, struct counter *counter, const cha
 	struct perf_event_attr *attr = &counter->attr;
 	sample_bytes = attr->aux_sample_size ?: sample_bytes;
 	if (!sample_bytes)
-		return FAIL(error, -EINVAL, "%s would add nothing to the trace: give it aux-output, or use --aux-sample",
-			    text);
+		return FAIL(error, -EINVAL,
+			    "%s would add nothing to the trace: give it aux-output, or use --aux-sample", text);
 	if (sample_bytes > GROUP_MAX_SAMPLE_BYTES)
 		return FAIL(error, -EINVAL, "an AUX sample holds at most %s", format_size(GROUP_MAX_SAMPLE_BYTES).text);
 	if (attr->sample_type)
@@ -95,7 +96,8 @@ static int add_member(const char *root, const char *text, uint64_t sample_bytes,
 		return r;
 
 	bool is_pebs = counter.attr.aux_output;
-	r = is_pebs ? complete_pebs(root, &counter, error) : complete_sampler(root, &counter, text, sample_bytes, error);
+	r = is_pebs ? complete_pebs(root, &counter, error)
+		    : complete_sampler(root, &counter, text, sample_bytes, error);
 	if (r >= 0)
 		r = check_precision(root, &counter, error);
 	if (r < 0)
@@ -137,7 +139,8 @@ static int check_samples(const struct group *group, uint64_t sample_bytes, enum 
 	bool samples = group->members[MEMBER_SAMPLER].is_present;
 	/* The kernel accepts the pairing, and then warns and gives samples of zeroes. */
 	if ((samples || sample_bytes) && mode == PTBUF_MODE_FULL)
-		return FAIL(error, -EINVAL, "AUX samples need --mode snapshot: the kernel cannot sample a full-mode ring");
+		return FAIL(error, -EINVAL,
+			    "AUX samples need --mode snapshot: the kernel cannot sample a full-mode ring");
 	if (sample_bytes && !samples)
 		return FAIL(error, -EINVAL, "--aux-sample needs an event to sample at, as in -e '" EXAMPLE_SAMPLER "'");
 	return 0;

@@ -33,6 +33,9 @@ int pmu_emulate(const struct pmu_value *capabilities, size_t count, struct ptbuf
 /* The value that `bits` gives a term. */
 uint64_t pmu_term_value(const struct ptbuf_pmu *pmu, uint64_t bits, const char *term);
 
+/* The bytes from one PSB to the next. */
+uint64_t pmu_psb_spacing(const struct ptbuf_pmu *pmu, uint64_t bits);
+
 /*
  * As ptbuf_pmu_parse_event(), but lowers the default psb_period until a ring of `ring_bytes` holds several PSBs, since
  * decoding can start nowhere else.

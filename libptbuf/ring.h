@@ -32,3 +32,9 @@ static inline uint64_t power_of_two_floor(uint64_t value)
 {
 	return value ? 1ULL << (63 - __builtin_clzll(value)) : 0;
 }
+
+/* The smallest that is no less; 0 for 0. */
+static inline uint64_t power_of_two_ceiling(uint64_t value)
+{
+	return value ? power_of_two_floor(2 * value - 1) : 0;
+}

@@ -60,8 +60,7 @@ static int add_first_taps(struct hw *hw, int target, bool at_exec, bool *added, 
 {
 	int r;
 	while ((r = add_taps(hw, target, at_exec, false, added, error)) == -EPERM || r == -ENOMEM)
-		if (hw->request->ring_bytes || hw->sizes.trace == EVENT_MIN_AUX_BYTES ||
-		    sizes_choose(hw, hw->sizes.trace / 2, NULL) < 0)
+		if (!sizes_shrink(hw))
 			break;
 	if (r < 0)
 		return r;

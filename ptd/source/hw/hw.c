@@ -3,6 +3,7 @@
 
 #include <x86intrin.h>
 
+#include "base/units.h"
 #include "ptd/source/hw/state.h"
 
 enum {
@@ -117,12 +118,15 @@ static int check_request(struct hw *hw, struct ptbuf_error *error)
 			error, -ENODEV,
 			"Intel PT follows every child, so it cannot honour --only or --skip: use --filter 'filter * @ "
 			"PROGRAM' or the soft source");
-	int r = ptbuf_pmu_parse_event(hw->pmu, request->event, &hw->config, error);
+	int r = group_parse(NULL, request->event, request->aux_sample_bytes, hw->mode, &hw->group, error);
+	if (r >= 0)
+		r = ptbuf_pmu_parse_event(hw->pmu, hw->group.leader, &hw->config, error);
 	if (r < 0)
 		return r;
-	if (hw->config.kernel && request->user_only)
+	bool kernel = hw->config.kernel || group_counts_kernel(&hw->group);
+	if (kernel && request->user_only)
 		return FAIL(error, -EPERM, "only root may trace the kernel: end the event in /u");
-	if (host_check_permission(&hw->pmu->host, hw->scope != PTBUF_SCOPE_FAMILY, hw->config.kernel, error) < 0 ||
+	if (host_check_permission(&hw->pmu->host, hw->scope != PTBUF_SCOPE_FAMILY, kernel, error) < 0 ||
 	    read_clock(hw, error) < 0)
 		return -ENODEV;
 	return 0;
@@ -135,6 +139,14 @@ static void warn_if_timeless(struct hw *hw)
 		sink_notice(hw->session, "the event has tsc=0, %s", consequence);
 	else if (!hw->source.setup.pt_info[PERF_PT_CAP_USER_TIME_ZERO])
 		sink_notice(hw->session, "the kernel's clock is not the TSC, %s: see `ptctl doctor`", consequence);
+}
+
+static void warn_if_samples_are_short(struct hw *hw)
+{
+	uint64_t spacing = pmu_psb_spacing(hw->pmu, hw->config.bits), sample = members_sample_bytes(hw);
+	if (sample && sample <= spacing)
+		sink_notice(hw->session, "decoding can start only every %s, so some samples of %s will hold nothing",
+			    format_size(spacing).text, format_size(sample).text);
 }
 
 void hw_free_lanes(struct hw *hw)
@@ -169,12 +181,16 @@ static int hw_start(struct hw *hw, struct ptbuf_error *error)
 		return r;
 
 	describe_pmu(hw);
-	if (hw->mode == PTBUF_MODE_SNAPSHOT && hw->request->wants_crashes)
+	members_describe(hw);
+	if (hw->mode == PTBUF_MODE_SNAPSHOT && hw->request->wants_crashes && !members_sample_bytes(hw))
 		(void)fault_keeper_new(hw->loop, &hw->keeper, NULL);
 	r = sizes_choose(hw, EVENT_DEFAULT_AUX_BYTES, error);
 	if (r < 0)
 		return r;
 	warn_if_timeless(hw);
+	warn_if_samples_are_short(hw);
+	if (hw->config.kernel)
+		kernel_report_text(hw);
 	if (hw->mode == PTBUF_MODE_FULL)
 		full_start(hw);
 	return hw->scope == PTBUF_SCOPE_FAMILY ? 0 : attach_cpu_wide(hw, error);
@@ -197,8 +213,11 @@ struct hw hw_for_request(const struct source_type *type, const struct cargo *car
 
 static int fit_event(struct hw *hw, struct ptbuf_error *error)
 {
-	int r = pmu_parse_event_for_ring(hw->pmu, hw->request->event, hw->sizes.trace, &hw->config, error);
-	pmu_describe_config(hw->pmu, &hw->config, hw->source.event, sizeof(hw->source.event));
+	char leader[sizeof(hw->source.event)];
+	uint64_t kept_at_once = members_sample_bytes(hw) ?: hw->sizes.trace;
+	int r = pmu_parse_event_for_ring(hw->pmu, hw->group.leader, kept_at_once, &hw->config, error);
+	pmu_describe_config(hw->pmu, &hw->config, leader, sizeof(leader));
+	group_describe(&hw->group, leader, hw->source.event, sizeof(hw->source.event));
 	return r;
 }
 

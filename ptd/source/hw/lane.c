@@ -73,7 +73,7 @@ static int open_trace(struct lane *lane, int target, bool at_exec, struct ptbuf_
 
 	struct ptbuf_event_options options = { .size = sizeof(options),
 					       .config = &hw->config,
-					       .aux_bytes = hw->sizes.trace,
+					       .aux_bytes = hw->sizes.aux,
 					       .mode = hw->mode,
 					       .scope = hw->scope,
 					       .target = target,
@@ -90,7 +90,6 @@ static int open_trace(struct lane *lane, int target, bool at_exec, struct ptbuf_
 	described->mmap = described->mmap2 = described->comm = described->comm_exec = 1;
 	described->read_format = 0;
 	described->task = described->context_switch = 1;
-	hw->source.setup.event_count = 1;
 	return ptbuf_event_fd(lane->event);
 }
 
@@ -115,12 +114,12 @@ int lane_open_pt(struct lane *lane, int target, bool at_exec, struct ptbuf_error
 		return r;
 	VEC_LAST(&lane->taps)->fds[CHANNEL_TRACE] = r;
 	keep_faults(lane, target);
-	return 0;
+	return members_open(lane, target, error);
 }
 
 int lane_add_tap(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error)
 {
-	struct tap tap = { .fds = { -1, -1, -1 }, .keeper_fds = { { -1, -1 } } };
+	struct tap tap = { .fds = { -1, -1, -1 }, .member_fds = { -1, -1 }, .keeper_fds = { { -1, -1 } } };
 	if (!VEC_PUSH(&lane->taps, tap))
 		return FAIL_NO_MEMORY(error);
 
@@ -151,6 +150,8 @@ void lane_enable_tap(struct lane *lane, bool at_exec)
 static void close_tap(struct lane *lane, struct tap *tap)
 {
 	fault_members_close(&tap->keeper_fds);
+	for (int role = 0; role < MEMBER_ROLES; role++)
+		closep(&tap->member_fds[role]);
 	if (lane->event)
 		event_remove_thread(lane->event, tap->fds[CHANNEL_TRACE]);
 	else
@@ -180,6 +181,7 @@ void lane_close(struct lane *lane)
 		close_tap(lane, tap);
 	for (int channel = 0; channel < CHANNEL_COUNT; channel++)
 		ptbuf_ring_close(TAKE(lane->rings[channel]));
+	ptbuf_ring_close(TAKE(lane->samples));
 	ptbuf_event_close(TAKE(lane->event));
 	VEC_FREE(&lane->taps);
 	VEC_FREE(&lane->marks);

@@ -11,12 +11,15 @@
 #define MAX_TASKS_RING (128 * KIB)
 #define MAX_SWITCHES_RING (1 * MIB)
 #define KEEPER_RING (260 * KIB)
+#define MIN_SAMPLES_PER_RING 4
 
 static struct ring_sizes sizes_for(const struct hw *hw, uint64_t trace)
 {
 	uint64_t least = hw->request->ring_bytes ? AMPLE_SIDEBAND_RING : MIN(trace, AMPLE_SIDEBAND_RING);
 	uint64_t sideband = MAX(trace / 4, least);
+	uint64_t sample = members_sample_bytes(hw);
 	return (struct ring_sizes){ .trace = trace,
+				    .aux = sample ? MAX(power_of_two_ceiling(sample), EVENT_MIN_AUX_BYTES) : trace,
 				    .tasks = MIN(sideband, MAX_TASKS_RING),
 				    .switches = MIN(sideband, MAX_SWITCHES_RING) };
 }
@@ -24,9 +27,15 @@ static struct ring_sizes sizes_for(const struct hw *hw, uint64_t trace)
 static uint64_t locked_memory(const struct hw *hw, uint64_t trace)
 {
 	struct ring_sizes sizes = sizes_for(hw, trace);
-	uint64_t traced =
-		event_memory(trace, hw->mode) + RING_PAGE_BYTES + sizes.switches + (hw->keeper ? KEEPER_RING : 0);
+	uint64_t samples = members_sample_bytes(hw) ? RING_PAGE_BYTES + trace : 0;
+	uint64_t traced = event_memory(sizes.aux, hw->mode) + samples + RING_PAGE_BYTES + sizes.switches +
+			  (hw->keeper ? KEEPER_RING : 0);
 	return hw->source.counters.rings * traced + hw->lanes.count * (RING_PAGE_BYTES + sizes.tasks);
+}
+
+static uint64_t smallest_ring(const struct hw *hw)
+{
+	return MAX(power_of_two_ceiling(MIN_SAMPLES_PER_RING * members_sample_bytes(hw)), EVENT_MIN_AUX_BYTES);
 }
 
 static uint64_t memory_limit(const struct hw *hw)
@@ -49,7 +58,7 @@ static bool fits(const struct hw *hw, uint64_t trace)
 static int explain_misfit(const struct hw *hw, uint64_t wanted, uint64_t fitting, struct ptbuf_error *error)
 {
 	char smaller[64] = "";
-	if (fitting >= EVENT_MIN_AUX_BYTES)
+	if (fitting >= smallest_ring(hw))
 		snprintf(smaller, sizeof(smaller), "use --size %" PRIu64 "K or ", fitting / (uint64_t)KIB);
 	uint64_t rings = hw->source.counters.rings;
 	if (!fits_limit(hw, wanted))
@@ -67,16 +76,22 @@ int sizes_choose(struct hw *hw, uint64_t limit, struct ptbuf_error *error)
 	uint64_t named = hw->request->ring_bytes;
 	if (named > MAX_TRACE_RING)
 		return FAIL(error, -EINVAL, "a ring holds at most %s", format_size(MAX_TRACE_RING).text);
-	uint64_t wanted = MAX(named ? power_of_two_floor(2 * named - 1) : limit, EVENT_MIN_AUX_BYTES);
+	uint64_t wanted = MAX(named ? power_of_two_ceiling(named) : limit, smallest_ring(hw));
 	uint64_t trace = wanted;
-	while (trace >= EVENT_MIN_AUX_BYTES && !fits(hw, trace))
+	while (trace >= smallest_ring(hw) && !fits(hw, trace))
 		trace /= 2;
-	if (trace < (named ? wanted : EVENT_MIN_AUX_BYTES))
-		return explain_misfit(hw, named ? wanted : EVENT_MIN_AUX_BYTES, trace, error);
+	if (trace < (named ? wanted : smallest_ring(hw)))
+		return explain_misfit(hw, named ? wanted : smallest_ring(hw), trace, error);
 
 	hw->sizes = sizes_for(hw, trace);
 	hw->source.counters.ring_bytes = trace * hw->source.counters.rings;
 	return hw->cargo->fit(hw, error);
+}
+
+bool sizes_shrink(struct hw *hw)
+{
+	return !hw->request->ring_bytes && hw->sizes.trace > smallest_ring(hw) &&
+	       sizes_choose(hw, hw->sizes.trace / 2, NULL) >= 0;
 }
 
 void sizes_announce(struct hw *hw)
@@ -84,7 +99,7 @@ void sizes_announce(struct hw *hw)
 	uint64_t named = hw->request->ring_bytes, trace = hw->sizes.trace;
 	if (named && named != trace)
 		sink_notice(hw->session, "the rings hold %s each, since their size must be a power of two from %s up",
-			    format_size(trace).text, format_size(EVENT_MIN_AUX_BYTES).text);
+			    format_size(trace).text, format_size(smallest_ring(hw)).text);
 	else if (!named && trace < EVENT_DEFAULT_AUX_BYTES)
 		sink_notice(hw->session, "the %" PRIu64 " rings were shrunk to %s each to fit %s",
 			    hw->source.counters.rings, format_size(trace).text,

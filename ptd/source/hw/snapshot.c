@@ -9,7 +9,7 @@ enum {
 /* One lane at one moment. */
 struct copy {
 	struct lane *lane;
-	uint8_t *trace;
+	uint8_t *trace; /* or AUX samples */
 	struct ptbuf_snapshot extent;
 	uint64_t head;
 	uint8_t *switches;
@@ -25,7 +25,7 @@ struct copies {
 
 static uint64_t ring_offset(const struct lane *lane, uint64_t position)
 {
-	return position & (lane->hw->sizes.trace - 1);
+	return position & (lane->hw->sizes.aux - 1);
 }
 
 static uint64_t head_of(const struct lane *lane)
@@ -143,6 +143,13 @@ static void copy_trace(struct copy *copy)
 	copy_switches(copy);
 }
 
+static void copy_samples(struct copy *copy)
+{
+	if (copy->lane->samples)
+		copy->extent.size = ring_copy_backward(copy->lane->samples, copy->trace, &copy->extent.wrapped);
+	copy_switches(copy);
+}
+
 static int copy_lane(struct lane *lane, pid_t pid, struct copies *copies, struct ptbuf_error *error)
 {
 	const struct ring_sizes *sizes = &lane->hw->sizes;
@@ -155,7 +162,11 @@ static int copy_lane(struct lane *lane, pid_t pid, struct copies *copies, struct
 		return FAIL_NO_MEMORY(error);
 	if (pid)
 		copy_switches(copy);
-	if (!pid || has_run(copy, pid))
+	if (pid && !has_run(copy, pid))
+		return 0;
+	if (members_sample_bytes(lane->hw))
+		copy_samples(copy);
+	else
 		copy_trace(copy);
 	return 0;
 }
@@ -249,7 +260,12 @@ int snapshot_take(struct hw *hw, const struct source_snapshot *which, struct ptb
 			queue_switches(copy);
 	}
 	sideband_deliver(hw);
-	VEC_FOREACH(copy, &copies.list)
-		report_copy(copy);
+	VEC_FOREACH(copy, &copies.list) {
+		if (members_sample_bytes(hw))
+			members_report_samples(copy->lane, copy->trace, copy->extent.size, which->pid,
+					       known_since(copy));
+		else
+			report_copy(copy);
+	}
 	return 0;
 }

@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "libptbuf/event.h"
+#include "libptbuf/group.h"
 #include "libptbuf/ring.h"
 #include "ptd/source/source.h"
 #include "ptd/trigger/keeper.h"
@@ -33,12 +34,12 @@ enum {
 
 struct tap {
 	int fds[CHANNEL_COUNT]; /* -1 for a channel that is not in use; a lane's event owns that of CHANNEL_TRACE */
+	int member_fds[MEMBER_ROLES];
 	struct fault_members keeper_fds;
 	bool ended;
 };
 
-/* Where tracing was off. The kernel does not count a snapshot ring's laps, so the bytes before it show if it is stale.
- */
+/* Where tracing was off. The kernel counts no laps of a snapshot ring, so the bytes before it show if it is stale. */
 struct gap_mark {
 	uint64_t offset;
 	uint64_t time, duration;
@@ -68,7 +69,7 @@ struct lane {
 	int64_t untraced_time; /* an upper bound, from when every task was last known to be traced */
 
 	/* Snapshot mode */
-
+	struct ptbuf_ring *samples; /* with AUX samples, on a CPU that has their event */
 	uint64_t last_exit_time;
 	VEC(struct gap_mark) marks;
 	VEC(struct itrace_start) starts; /* all that names a thread which was running before its tap was there */
@@ -84,6 +85,7 @@ struct task {
 
 struct ring_sizes {
 	uint64_t trace, tasks, switches;
+	uint64_t aux; /* the same ring as `trace`, unless that holds AUX samples, which are taken from this */
 };
 
 struct sideband_entry {
@@ -111,6 +113,7 @@ struct hw {
 	sd_event *loop;
 	const struct source_request *request;
 	struct ptbuf_pmu *pmu;
+	struct group group;
 	struct ptbuf_config config;
 	enum ptbuf_scope scope;
 	enum ptbuf_mode mode;
@@ -163,6 +166,9 @@ bool hw_report_trace(struct lane *lane, const struct ptbuf_view *view);
 /* Chooses hw->sizes, with trace rings of at most `limit` unless the user named a size. */
 int sizes_choose(struct hw *hw, uint64_t limit, struct ptbuf_error *error);
 
+/* Halves default rings. False when they can shrink no further, or the user named their size. */
+bool sizes_shrink(struct hw *hw);
+
 /* Tells the user if the rings are not as large as expected. */
 void sizes_announce(struct hw *hw);
 
@@ -189,6 +195,24 @@ int lane_watch(struct lane *lane, struct ptbuf_error *error);
 
 /* Closes everything; taps may be added again. */
 void lane_close(struct lane *lane);
+
+/* ---- members.c ---- */
+
+/* The trace in each AUX sample; 0 when none are taken. */
+uint64_t members_sample_bytes(const struct hw *hw);
+
+/* Lists the members in the trace's setup, after the PT event. */
+void members_describe(struct hw *hw);
+
+/* Opens them for the lane's newest tap, whose PT event is open. */
+int members_open(struct lane *lane, int target, struct ptbuf_error *error);
+
+/* Hands over the samples, in a copy of the lane's ring, that are of `pid` (any, for 0) and not before `since`. */
+void members_report_samples(struct lane *lane, uint8_t *samples, size_t size, pid_t pid, uint64_t since);
+
+/* ---- kernel.c ---- */
+
+void kernel_report_text(struct hw *hw);
 
 /* ---- attach.c ---- */
 
