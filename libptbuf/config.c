@@ -15,22 +15,21 @@ enum {
 	MAX_PERIOD = 15,
 };
 
-#define SINCE_SKYLAKE "Skylake, Goldmont or later"
-#define SINCE_GRACEMONT "a recent Atom core, such as Gracemont, and Linux 5.18 or later"
+#define SINCE_GRACEMONT "a recent CPU, such as a Gracemont Atom, and Linux 5.18 or later"
 
 /* A term needs its capability once it is not zero. Its value must then be in the bitmap `allowed`, if it has one. */
 static const struct rule {
 	const char *term, *capability, *allowed, *feature, *needs;
 } rules[] = {
-	{ "cyc", "psb_cyc", NULL, "cycle-accurate mode", SINCE_SKYLAKE },
-	{ "cyc_thresh", "psb_cyc", "cycle_thresholds", "cycle-accurate mode", SINCE_SKYLAKE },
-	{ "psb_period", "psb_cyc", "psb_periods", "a choice of PSB periods", SINCE_SKYLAKE },
-	{ "mtc", "mtc", NULL, "MTC packets", SINCE_SKYLAKE },
-	{ "mtc_period", "mtc", "mtc_periods", "MTC packets", SINCE_SKYLAKE },
-	{ "pwr_evt", "power_event_trace", NULL, "power event trace", "an Atom core from Goldmont Plus on" },
+	{ "cyc", "psb_cyc", NULL, "cycle-accurate mode", PMU_SINCE_SKYLAKE },
+	{ "cyc_thresh", "psb_cyc", "cycle_thresholds", "cycle-accurate mode", PMU_SINCE_SKYLAKE },
+	{ "psb_period", "psb_cyc", "psb_periods", "a choice of PSB periods", PMU_SINCE_SKYLAKE },
+	{ "mtc", "mtc", NULL, "MTC packets", PMU_SINCE_SKYLAKE },
+	{ "mtc_period", "mtc", "mtc_periods", "MTC packets", PMU_SINCE_SKYLAKE },
+	{ "pwr_evt", "power_event_trace", NULL, "power event trace", "a CPU such as a Goldmont Plus Atom" },
 	{ "event", "event_trace", NULL, "event trace", SINCE_GRACEMONT },
 	{ "notnt", "tnt_disable", NULL, "a way to disable TNT packets", SINCE_GRACEMONT },
-	{ "ptw", "ptwrite", NULL, "PTWRITE", "Goldmont Plus, Alder Lake, Sapphire Rapids or later" },
+	{ "ptw", "ptwrite", NULL, "PTWRITE", "a CPU such as Goldmont Plus, Alder Lake or Sapphire Rapids" },
 };
 
 static void set_term(const struct ptbuf_pmu *pmu, uint64_t *bits, const char *term, uint64_t value)
@@ -129,12 +128,18 @@ int pmu_check_config(const struct ptbuf_pmu *pmu, const struct ptbuf_config *con
 	return 0;
 }
 
-static int explain_unknown_term(const struct ptbuf_pmu *pmu, const char *name, struct ptbuf_error *error)
+const char *pmu_term_needs(const char *term)
 {
 	for (const struct rule *rule = rules; rule < rules + ARRAY_LENGTH(rules); rule++)
-		if (strcmp(rule->term, name) == 0)
-			return FAIL(error, -EINVAL, "this kernel has no term %s: %s takes %s", name, rule->feature,
-				    rule->needs);
+		if (strcmp(rule->term, term) == 0)
+			return rule->needs;
+	return NULL;
+}
+
+static int explain_unknown_term(const struct ptbuf_pmu *pmu, const char *name, struct ptbuf_error *error)
+{
+	if (pmu_term_needs(name))
+		return FAIL(error, -EINVAL, "this kernel has no term %s: that takes %s", name, pmu_term_needs(name));
 
 	char list[256] = "";
 	size_t length = 0;

@@ -70,6 +70,7 @@ int event_read_records(struct ptbuf_event *event, struct ptbuf_error *error);
 int event_flush(struct ptbuf_event *event, struct ptbuf_error *error);
 
 struct event_trial {
+	bool made_trace; /* enough to cause interrupts */
 	bool interrupts_arrive;
 	bool clock_is_tsc; /* so that packets can be ordered against the sideband */
 };

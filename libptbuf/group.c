@@ -9,7 +9,6 @@
 #include "libptbuf/event.h"
 #include "libptbuf/trace/format.h"
 
-#define EXAMPLE_PEBS "{intel_pt//u,cycles/aux-output/upp}"
 #define EXAMPLE_SAMPLER "{intel_pt//u,branch-misses:u}"
 
 enum {
@@ -39,12 +38,13 @@ static int complete_pebs(const char *root, struct counter *counter, struct ptbuf
 	if (strcmp(counter->pmu, "cpu_core") == 0 || strcmp(counter->pmu, "cpu_atom") == 0)
 		return FAIL(error, -EOPNOTSUPP, "this CPU is a hybrid one, and aux-output needs " GROUP_PEBS_NEEDS);
 	if (strcmp(counter->pmu, "cpu") != 0)
-		return FAIL(error, -EINVAL, "aux-output needs an event of the CPU's own counters, as in " EXAMPLE_PEBS);
+		return FAIL(error, -EINVAL,
+			    "aux-output needs an event of the CPU's own counters, as in " GROUP_PEBS_EXAMPLE);
 	if (!max_precision(root, counter))
 		return FAIL(error, -EOPNOTSUPP, "there is no PEBS here, and aux-output needs " GROUP_PEBS_NEEDS);
 	if (!attr->precise_ip)
 		return FAIL(error, -EINVAL,
-			    "aux-output needs a precise event: add the modifier p, as in " EXAMPLE_PEBS);
+			    "aux-output needs a precise event: add the modifier p, as in " GROUP_PEBS_EXAMPLE);
 	if (attr->aux_sample_size)
 		return FAIL(error, -EINVAL, "one event cannot have both aux-output and aux-sample-size");
 	if (attr->freq)
@@ -156,13 +156,13 @@ int group_parse(const char *root, const char *text, uint64_t sample_bytes, enum 
 	char *after = copy + has_braces;
 	const char *rest = strsep(&after, "}");
 	if (has_braces != !!after || strchr(rest, '{') || (after && *after && *after != ':'))
-		return FAIL(error, -EINVAL, "'%s' is not one group: write it as in " EXAMPLE_PEBS, text);
+		return FAIL(error, -EINVAL, "'%s' is not one group: write it as in " GROUP_PEBS_EXAMPLE, text);
 	const char *modifiers = after && *after ? after + 1 : "";
 
 	struct group group = { 0 };
 	int r = next_event(&rest, modifiers, group.leader, error);
 	if (r >= 0 && *rest && strncmp(group.leader, "intel_pt", strlen("intel_pt")) != 0)
-		return FAIL(error, -EINVAL, "intel_pt must come first in its group, as in " EXAMPLE_PEBS);
+		return FAIL(error, -EINVAL, "intel_pt must come first in its group, as in " GROUP_PEBS_EXAMPLE);
 	while (r >= 0 && *rest) {
 		char member[GROUP_TEXT_MAX];
 		r = next_event(&rest, modifiers, member, error);

@@ -6,7 +6,8 @@
 #include "libptbuf/pmu.h"
 
 #define GROUP_PEBS_NEEDS \
-	"a CPU that can write PEBS to PT (Atom cores from Tremont on, but no hybrid CPU) and Linux 5.4 or later"
+	"a CPU that can write PEBS to PT (an Atom such as Tremont; never a hybrid one) and Linux 5.4 or later"
+#define GROUP_PEBS_EXAMPLE "{intel_pt//u,cycles/aux-output/upp}"
 #define GROUP_SAMPLES_NEED "Intel PT (Broadwell or later) and Linux 5.5 or later"
 
 enum {
@@ -55,3 +56,6 @@ struct ptbuf_event;
 /* Opens a member under one of the event's descriptors, that of `target`. Returns its own, which is closed first. */
 int group_open_member(const struct group_member *member, const struct ptbuf_event *event, int leader_fd, int target,
 		      struct ptbuf_error *error);
+
+/* Opens the group on the calling thread, and closes it again. */
+int group_run_trial(const struct ptbuf_pmu *pmu, const struct group *group, struct ptbuf_error *error);

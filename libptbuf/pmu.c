@@ -174,9 +174,8 @@ int pmu_check_ranges(const struct ptbuf_pmu *pmu, const struct ptbuf_range *rang
 {
 	size_t available = ptbuf_pmu_capability(pmu, "num_address_ranges");
 	if (count && !available)
-		return FAIL(
-			error, -EOPNOTSUPP,
-			"this CPU has no address ranges, so it cannot filter: that takes Skylake, Goldmont or later");
+		return FAIL(error, -EOPNOTSUPP,
+			    "this CPU has no address ranges, so it cannot filter: that takes " PMU_SINCE_SKYLAKE);
 	if (count > available)
 		return FAIL(error, -EOPNOTSUPP, "too many address ranges: the filter has %zu and this CPU has %zu",
 			    count, available);

@@ -7,6 +7,8 @@
 #include "libptbuf/host.h"
 #include "libptbuf/ptbuf.h"
 
+#define PMU_SINCE_SKYLAKE "Skylake, Goldmont or later"
+
 struct pmu_value {
 	char name[32];
 	uint64_t value;
@@ -32,6 +34,9 @@ int pmu_emulate(const struct pmu_value *capabilities, size_t count, struct ptbuf
 
 /* The value that `bits` gives a term. */
 uint64_t pmu_term_value(const struct ptbuf_pmu *pmu, uint64_t bits, const char *term);
+
+/* The CPU and kernel that a term takes, in words; NULL when any will do. */
+const char *pmu_term_needs(const char *term);
 
 /* The bytes from one PSB to the next. */
 uint64_t pmu_psb_spacing(const struct ptbuf_pmu *pmu, uint64_t bits);

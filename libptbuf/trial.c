@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Nothing in sysfs says whether ToPA interrupts reach a guest, so the only way to know is to cause some. */
+/* What sysfs does not say and only trying shows: whether ToPA interrupts arrive, and whether a group is accepted. */
 #include <sys/resource.h>
 
+#include "base/macro.h"
 #include "libptbuf/event.h"
+#include "libptbuf/group.h"
 
 enum {
 	BYTES_PER_CALL = 6, /* at least: a TIP packet for the call and one for the return */
@@ -53,7 +55,9 @@ static int try_once(const struct ptbuf_pmu *pmu, struct event_trial *ret, struct
 	long records = count_aux_records(event->ring);
 	ret->interrupts_arrive = records > count_switches() - switches_before;
 	ret->clock_is_tsc = ptbuf_ring_control_page(event->ring)->cap_user_time_zero;
-	return 0;
+	r = ptbuf_event_disable(event, error);
+	ret->made_trace = ptbuf_ring_control_page(event->ring)->aux_head >= event->attr.aux_watermark;
+	return r;
 }
 
 int event_run_trial(const struct ptbuf_pmu *pmu, struct event_trial *ret, struct ptbuf_error *error)
@@ -61,4 +65,20 @@ int event_run_trial(const struct ptbuf_pmu *pmu, struct event_trial *ret, struct
 	/* A switch can come without a record, so one failure proves little. */
 	int r = try_once(pmu, ret, error);
 	return r < 0 || ret->interrupts_arrive ? r : try_once(pmu, ret, error);
+}
+
+int group_run_trial(const struct ptbuf_pmu *pmu, const struct group *group, struct ptbuf_error *error)
+{
+	struct ptbuf_event_options options = { .size = sizeof(options),
+					       .aux_bytes = EVENT_MIN_AUX_BYTES,
+					       .mode = PTBUF_MODE_SNAPSHOT };
+	AUTO(ptbuf_event_closep) struct ptbuf_event *event = NULL;
+	int r = ptbuf_event_open(pmu, &options, &event, error);
+	for (int role = 0; r >= 0 && role < MEMBER_ROLES; role++) {
+		if (!group->members[role].is_present)
+			continue;
+		r = group_open_member(&group->members[role], event, ptbuf_event_fd(event), 0, error);
+		closep(&r);
+	}
+	return MIN(r, 0);
 }

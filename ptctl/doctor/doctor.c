@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "ptctl/doctor/examine.h"
+#include "ptctl/doctor/features.h"
 #include "ptd/control/message.h"
 
 enum {
@@ -23,6 +23,8 @@ static const char usage[] = "Usage: ptctl doctor [--json] [--root DIR]\n"
 			    "Exits 0 when the hw source is usable, and 1 when it is not.\n";
 
 static const char *const verdict_names[] = { [VERDICT_OK] = "ok", [VERDICT_WARN] = "warn", [VERDICT_FAIL] = "fail" };
+
+static const char *const availability_names[] = { [AVAILABLE] = "yes", [MISSING] = "no", [UNKNOWN] = "unknown" };
 
 static void describe_default_event(const struct ptbuf_pmu *pmu, char *buffer, size_t size)
 {
@@ -57,7 +59,19 @@ static void print_capabilities(const struct ptbuf_pmu *pmu)
 	printf("\nDefault event: %s\n", event);
 }
 
-static void print_text(const struct examination *examination)
+static void print_sources(const struct examination *examination)
+{
+	printf("\nSources:\n");
+	printf("  hw      %s\n", examination->hw_works ? "usable" : "not usable");
+	printf("  soft    %s\n", examination->soft_works ? "usable for commands that ptctl starts; it slows them down"
+							 : "not usable: its Valgrind tool is not installed");
+	if (examination->sample_works)
+		printf("  sample  usable; it takes samples of %s, and no exact flow\n", examination->sample_event);
+	else
+		printf("  sample  not usable: %s\n", examination->sample_refusal.message);
+}
+
+static void print_text(const struct examination *examination, const struct feature *features)
 {
 	const struct host *host = &examination->host;
 	AUTO(freep) char *cpu = text_printable(host->model_name, sizeof(host->model_name));
@@ -71,9 +85,12 @@ static void print_text(const struct examination *examination)
 	if (examination->pmu)
 		print_capabilities(examination->pmu);
 
-	printf("\nSources:\n  hw    %s\n  soft  %s\n", examination->hw_works ? "usable" : "not usable",
-	       examination->soft_works ? "usable for commands that ptctl starts; it slows them down"
-				       : "not usable: its Valgrind tool is not installed");
+	printf("\nHardware features:\n");
+	for (const struct feature *feature = features; feature < features + FEATURE_COUNT; feature++) {
+		AUTO(freep) char *remark = text_printable(feature->remark.message, sizeof(feature->remark.message));
+		printf("  %-12s  %-7s  %s\n", feature->name, availability_names[feature->availability], remark ?: "");
+	}
+	print_sources(examination);
 }
 
 static void put_printable(struct json_object *object, const char *key, const char *text)
@@ -99,18 +116,28 @@ static void put_cpu(struct json_object *cpu, const struct host *host)
 	put_flag(cpu, "hypervisor", host->is_guest);
 }
 
-static void print_json(const struct examination *examination)
+static void put_finding(struct json_object *document, const char *list, const char *name, const char *status,
+			const char *message)
+{
+	struct json_object *finding = json_object_new_object();
+	put_text(finding, "name", name);
+	put_text(finding, "status", status);
+	put_printable(finding, "message", message);
+	put_item(document, list, finding);
+}
+
+static void print_json(const struct examination *examination, const struct feature *features)
 {
 	AUTO(json_object_putp) struct json_object *document = json_object_new_object();
 	put_number(document, "version", 1);
 	put_cpu(put_new(document, "cpu", json_object_new_object()), &examination->host);
 	for (size_t i = 0; i < examination->finding_count; i++) {
-		struct json_object *check = json_object_new_object();
-		put_text(check, "name", examination->findings[i].name);
-		put_text(check, "status", verdict_names[examination->findings[i].verdict]);
-		put_printable(check, "message", examination->findings[i].message);
-		put_item(document, "checks", check);
+		const struct finding *finding = &examination->findings[i];
+		put_finding(document, "checks", finding->name, verdict_names[finding->verdict], finding->message);
 	}
+	for (const struct feature *feature = features; feature < features + FEATURE_COUNT; feature++)
+		put_finding(document, "features", feature->name, availability_names[feature->availability],
+			    feature->remark.message);
 
 	struct json_object *capabilities = put_new(document, "capabilities", json_object_new_object());
 	const char *name;
@@ -126,6 +153,8 @@ static void print_json(const struct examination *examination)
 		put_item(document, "sources", json_object_new_string("hw"));
 	if (examination->soft_works)
 		put_item(document, "sources", json_object_new_string("soft"));
+	if (examination->sample_works)
+		put_item(document, "sources", json_object_new_string("sample"));
 	puts(json_object_to_json_string_ext(document, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE));
 }
 
@@ -158,6 +187,8 @@ int doctor_main(int argc, char **argv)
 
 	AUTO(examination_free) struct examination examination;
 	examine(root, &examination);
-	(json ? print_json : print_text)(&examination);
+	struct feature features[FEATURE_COUNT];
+	features_examine(&examination, features);
+	(json ? print_json : print_text)(&examination, features);
 	return examination.hw_works ? EXIT_SUCCESS : EXIT_FAILURE;
 }

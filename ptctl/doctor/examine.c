@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "libptbuf/counter.h"
 #include "libptbuf/event.h"
 
 #define SOFT_TOOL PKGLIBEXECDIR "/ptsoft-amd64-linux"
@@ -56,8 +57,7 @@ static void examine_memory(struct examination *examination)
 	else
 		find(examination, "memory", budget / cpus < 4ULL * EVENT_MIN_AUX_BYTES ? VERDICT_FAIL : VERDICT_WARN,
 		     "the locked-memory budget is %s for %d CPUs, so rings may have to shrink: raise `ulimit -l` to "
-		     "%llu, or "
-		     "kernel.perf_event_mlock_kb",
+		     "%llu, or kernel.perf_event_mlock_kb",
 		     format_size(budget).text, cpus, ample / KIB);
 }
 
@@ -78,8 +78,7 @@ static void examine_fault_sampling(struct examination *examination, const char *
 	else
 		find(examination, "faults", VERDICT_WARN,
 		     "a long crash handler may overwrite the moment of a fault: keeping it needs root, or the ptd "
-		     "service, "
-		     "and tracefs on /sys/kernel/tracing");
+		     "service, and tracefs on /sys/kernel/tracing");
 }
 
 static void examine_by_trial(struct examination *examination)
@@ -90,6 +89,11 @@ static void examine_by_trial(struct examination *examination)
 		find(examination, "trial", VERDICT_FAIL, "%s", error.message);
 		return;
 	}
+	if (!trial.made_trace) {
+		find(examination, "trial", VERDICT_WARN,
+		     "tracing was accepted but gave no trace: some CPUs cannot trace while a virtual machine runs");
+		return;
+	}
 	find(examination, "trial", VERDICT_OK, "this process was able to trace itself");
 
 	if (trial.interrupts_arrive)
@@ -97,8 +101,7 @@ static void examine_by_trial(struct examination *examination)
 	else
 		find(examination, "interrupts", VERDICT_WARN,
 		     "ToPA interrupts do not arrive, as when a hypervisor does not inject them: full mode will flush "
-		     "on a "
-		     "timer%s; snapshot mode is unaffected",
+		     "on a timer%s; snapshot mode is unaffected",
 		     ptbuf_pmu_capability(examination->pmu, "num_address_ranges") ? "" : ", with a gap each time");
 
 	if (trial.clock_is_tsc)
@@ -109,10 +112,31 @@ static void examine_by_trial(struct examination *examination)
 		     "tsc=reliable and, in a guest, no-kvmclock");
 }
 
+static int try_sampling(const struct examination *examination, struct ptbuf_error *error)
+{
+	struct counter counter;
+	int r = counter_parse(NULL, examination->sample_event, &counter, error);
+	if (r < 0)
+		return r;
+	counter.attr.sample_period = NS_PER_S;
+	AUTO(closep) int fd = event_syscall(&counter.attr, PTBUF_SCOPE_THREAD, 0, -1);
+	struct ptbuf_pmu pmu = { .host = examination->host, .type = counter.attr.type };
+	return fd < 0 ? event_explain(&pmu, &counter.attr, PTBUF_SCOPE_THREAD, fd, error) : 0;
+}
+
+static void examine_sample_source(struct examination *examination, const char *root)
+{
+	struct ptbuf_error *error = &examination->sample_refusal;
+	examination->sample_event = counter_core_pmu(root) ? "cycles" : "cpu-clock";
+	examination->sample_works = host_check_permission(&examination->host, false, false, error) >= 0 &&
+				    (root || try_sampling(examination, error) >= 0);
+}
+
 void examine(const char *root, struct examination *ret)
 {
-	*ret = (struct examination){ .hw_works = true, .soft_works = access(SOFT_TOOL, X_OK) == 0 };
+	*ret = (struct examination){ .root = root, .hw_works = true, .soft_works = access(SOFT_TOOL, X_OK) == 0 };
 	host_read(root, &ret->host);
+	examine_sample_source(ret, root);
 	examine_pmu(ret, root);
 	if (!ret->pmu)
 		return;

@@ -21,12 +21,16 @@ enum {
 };
 
 struct examination {
+	const char *root;
 	struct host host;
 	struct ptbuf_pmu *pmu; /* NULL when there is none */
 	struct finding findings[MAX_FINDINGS];
 	size_t finding_count;
 	bool hw_works;
 	bool soft_works;
+	bool sample_works;
+	const char *sample_event; /* the default one */
+	struct ptbuf_error sample_refusal;
 };
 
 /* With a `root`, it only reads the copies of /proc and /sys there. With NULL it also traces itself for a moment. */

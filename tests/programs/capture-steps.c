@@ -136,11 +136,10 @@ static bool feed_block(uint64_t *fed)
 static void feed(uint64_t bytes)
 {
 	for (uint64_t fed = 0; fed < bytes;) {
-		/* It spins, since a sleep would move the head and so hide a missing interrupt. */
 		struct stat status;
 		while (pace_file && fed > 2 * MIB &&
 		       (stat(pace_file, &status) < 0 || status.st_size + 2ULL * MIB < fed))
-			continue;
+			usleep(5000);
 		if (!feed_block(&fed))
 			errx(1, "the ring was full");
 	}

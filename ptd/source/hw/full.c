@@ -143,9 +143,9 @@ static void start_flushing(struct hw *hw)
 
 void full_start(struct hw *hw)
 {
-	/* When the trial cannot run, a drain that finds an overdue wake-up tells the same, only later. */
+	/* When the trial shows nothing, a drain that finds an overdue wake-up tells the same, only later. */
 	struct event_trial trial;
-	if (event_run_trial(hw->pmu, &trial, NULL) >= 0 && !trial.interrupts_arrive)
+	if (event_run_trial(hw->pmu, &trial, NULL) >= 0 && trial.made_trace && !trial.interrupts_arrive)
 		start_flushing(hw);
 }
 

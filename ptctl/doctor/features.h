@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* What can be recorded here beyond plain control flow, and what each missing feature would take. */
+#pragma once
+
+#include "ptctl/doctor/examine.h"
+
+enum availability {
+	AVAILABLE,
+	MISSING,
+	UNKNOWN, /* only opening it would tell, and the machine is another one or refuses us */
+};
+
+struct feature {
+	const char *name;
+	enum availability availability;
+	struct ptbuf_error remark; /* how to ask for it, or else why not */
+};
+
+enum {
+	FEATURE_COUNT = 8
+};
+
+void features_examine(const struct examination *examination, struct feature ret[static FEATURE_COUNT]);
