@@ -21,7 +21,7 @@ static void mend_checksums(uint8_t *bytes, size_t size)
 			continue;
 		memcpy(&found, bytes + offset, sizeof(found));
 		if (found.record.magic != TRACE_RECORD_MAGIC || found.record.kind != TRACE_RECORD_CHECKSUM ||
-		    found.body.reserved || found.body.size > offset)
+		    found.record.reserved || found.body.size > offset)
 			continue;
 		found.body.crc32c = crc32c(0, bytes + offset - found.body.size, found.body.size);
 		memcpy(bytes + offset, &found, sizeof(found));
