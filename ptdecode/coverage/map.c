@@ -75,7 +75,7 @@ static int take_row(void *context, const struct source_row *row)
 	if (!row->is_statement)
 		return 0;
 
-	struct site site = { .address = row->start };
+	struct site site = { .address = row->start, .size = row->end > row->start ? row->end - row->start : 0 };
 	struct item_key key = { .kind = ITEM_LINE, .path = row->path, .line = row->line };
 	if (in_scope && !(site.item = get_item(reading->map, key, row->line)))
 		return -ENOMEM;

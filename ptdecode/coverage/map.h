@@ -37,6 +37,7 @@ struct site {
 	uint64_t address;
 	const struct item *item;
 	uint32_t order;     /* keeps the compiler's order among the sites at one address */
+	uint32_t size;      /* for a statement: of the code that is surely its own, which may be none */
 	uint32_t namesakes; /* for a function: how many others of its name come before it in the image */
 	bool is_inlined;    /* likewise */
 	bool continues;     /* for a statement: the one before it is in the same line and function */

@@ -42,16 +42,33 @@ static const struct site *site_at(const site_list *sites, uint64_t address)
 	return index < sites->count && sites->items[index].address == address ? &sites->items[index] : NULL;
 }
 
+/* The statement that starts at `address` or else, as at a landing pad, the one whose code holds it. */
+static const struct site *statement_at(const site_list *statements, uint64_t address)
+{
+	size_t index = sites_from(statements, address);
+	const struct site *site = site_at(statements, address);
+	if (!site && index && address - statements->items[index - 1].address < statements->items[index - 1].size)
+		site = &statements->items[index - 1];
+	return site && site->item ? site : NULL;
+}
+
+static int count_lines(const struct counted_block *block)
+{
+	const struct site *first = statement_at(&block->image->statements, block->start);
+	return (first ? add(block->tally, first->item, 0, true) : 0) ?: count_sites(block, &block->image->statements);
+}
+
 /* count_sites() takes every arrival at a statement to come from the one before it. This puts a jump right. */
 static int correct_line(const struct counted_block *block, uint64_t target, int64_t jumps)
 {
 	const site_list *statements = &block->image->statements;
-	const struct site *to = site_at(statements, target);
+	const struct site *to = statement_at(statements, target);
 	size_t after = sites_from(statements, block->end);
-	if (!to || !to->item || !after)
+	if (!to || !after)
 		return 0;
 	bool enters = statements->items[after - 1].item != to->item || target <= block->last;
-	return enters == to->continues ? add(block->tally, to->item, enters ? jumps : -jumps, false) : 0;
+	bool was_counted = to->address == target && !to->continues;
+	return enters != was_counted ? add(block->tally, to->item, enters ? jumps : -jumps, false) : 0;
 }
 
 /* A loop that starts at a function's first instruction is no call. */
@@ -94,7 +111,7 @@ static int count_block(void *context, const struct flow_block *flow, uint64_t ex
 				       .last = flow_block_last_ip(flow) - bias,
 				       .end = flow->end - bias,
 				       .executed = (int64_t)executed };
-	int r = count_sites(&block, &image->statements) ?: count_sites(&block, &image->entries);
+	int r = count_lines(&block) ?: count_sites(&block, &image->entries);
 	if (r == 0 && flow->branch == FLOW_CONDITIONAL)
 		r = count_branch(&block, taken);
 	if (r < 0 || (flow->branch != FLOW_CONDITIONAL && flow->branch != FLOW_JUMP))

@@ -42,12 +42,18 @@ static int read_stack(struct parting *parting, struct step_names *names, const s
 	return r;
 }
 
-static struct turn describe_turn(const struct step *step, const struct mapping *mapping, uint64_t to)
+static struct turn describe_turn(const struct step_names *names, const struct step *step, const struct mapping *mapping,
+				 uint64_t to)
 {
 	struct turn turn = { .kind = step->key.kind, .to = { .function = step->key.function, .address = to } };
-	if (mapping && turn.kind != STEP_CALL &&
-	    !image_source_line(mapping->image, to - mapping->bias, &turn.to.source))
-		turn.to.source.path = NULL;
+	struct source_frame sources[SOURCE_MAX_FRAMES];
+	size_t count = mapping && turn.kind != STEP_CALL
+			       ? image_source_frames(mapping->image, to - mapping->bias, sources)
+			       : 0;
+	/* The innermost line that is the program's own, or else the outermost. */
+	for (size_t i = count; i-- > 0;)
+		if (i + 1 == count || scope_has(&names->map->scope, mapping->image, sources[i].path))
+			turn.to.source = sources[i];
 	return turn;
 }
 
@@ -60,8 +66,9 @@ static int part(struct walk *walk, const struct trace_thread *thread, uint32_t n
 	struct parting *parting = search->parting;
 	parting->thread = thread;
 	parting->steps_in_common = path->steps_in_common;
-	parting->good = describe_turn(expected, expected->mapping, expected->to);
-	parting->bad = describe_turn(step_numbered(walk->names, number), to ? space_find(stack->space, to) : NULL, to);
+	parting->good = describe_turn(walk->names, expected, expected->mapping, expected->to);
+	parting->bad = describe_turn(walk->names, step_numbered(walk->names, number),
+				     to ? space_find(stack->space, to) : NULL, to);
 	return read_stack(parting, walk->names, stack, walk->positions.items[thread->index].ip);
 }
 

@@ -114,11 +114,12 @@ struct arrival steps_to(struct step_names *names, const struct mapping *mapping,
 	struct arrival arrival = {
 		.function = function->whole,
 		.called = number_step(names, call, mapping, address),
+		.is_own = is_own,
 		.is_own_entry = entry || (is_own && own_address == function->start),
 	};
 	if (address > mapping->start && is_own_code(names, mapping, address - 1))
 		arrival.returned = number_step(names, (struct step_key){ call.function, .kind = STEP_RETURN }, NULL, 0);
-	if (is_own)
+	if (is_own || map_of(names, mapping)->has_items)
 		arrival.jumped =
 			number_step(names, key_inside(names, function, own_address, STEP_JUMP), mapping, address);
 	return arrival;

@@ -41,7 +41,8 @@ struct arrival {
 	const struct function *function; /* never a .cold part; NULL for unmapped code */
 	uint32_t called;
 	uint32_t returned; /* NO_STEP unless the call was own code */
-	uint32_t jumped;   /* NO_STEP unless this is own code */
+	uint32_t jumped;
+	bool is_own;
 	bool is_own_entry;
 };
 

@@ -29,7 +29,9 @@ static uint32_t step_between(const struct position *from, const struct arrival *
 		is_own = false;
 		break;
 	}
-	return is_own || to->is_own_entry ? to->called : to->jumped;
+	if (is_own || to->is_own_entry)
+		return to->called;
+	return to->is_own ? to->jumped : NO_STEP;
 }
 
 static int arrive(struct walk *walk, const struct arrival *arrival, uint64_t address)
