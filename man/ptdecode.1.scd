@@ -76,7 +76,9 @@ decode ends.
 	and search, and the profile.
 
 *lcov*
-	Line, function and branch coverage, as an lcov tracefile.
+	Line, function and branch coverage, as an lcov tracefile, summed over all the
+	traces. From a snapshot, or a trace with gaps or a filter, it is a lower bound
+	and has the test name *lower_bound*.
 
 # OPTIONS
 
@@ -103,7 +105,9 @@ A flag that the chosen format has no use for is refused.
 	default is 95 MiB for *perfetto* and 8 MiB for *html*.
 
 *--diff*
-	Show where the two runs first part ways, and exit with 4 if they do.
+	Show the first branch, call or return of the program's own code at which the
+	two runs part, its stack, and the functions and lines that only one of them ran.
+	Exit with 4 if they differ. Both traces must hold their runs from the start.
 
 *--pack*
 	Write a copy of the trace that holds all the code that it needs, so that it
@@ -138,8 +142,11 @@ A flag that the chosen format has no use for is refused.
 	source lines, 8 by default.
 
 *--include* _GLOB_, *--exclude* _GLOB_
-	In *lcov*, only the source files that match an *--include*, if there is one, and
-	no *--exclude*. Either may be repeated.
+	In *lcov* and *--diff*, only the code whose source file, program or library
+	matches an *--include*, if there is one, and no *--exclude*. Either may be
+	repeated. A folder stands for all beneath it, and a relative _GLOB_ may match
+	from any folder of a path on. The C and C++ runtime libraries are left out
+	unless they are named.
 
 ## Code
 

@@ -20,6 +20,11 @@ static const struct {
 	[STEP_RETURN] = { "return", "returns to" },  [STEP_JUMP] = { "jump", "jumps to" },
 };
 
+static const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
 /* NULL when the symbol needs no demangling. Free it. */
 static char *demangled(const struct item *function)
 {
@@ -59,7 +64,7 @@ static void print_parting(struct writer *out, const struct diff *diff)
 	const struct code_place *place = &parting->stack.items[parting->deciding_frame];
 	writer_text(out, "The runs part in ");
 	print_place(out, place);
-	writer_printf(out, ", after %s steps in common.\n\n", format_count(parting->steps_in_common).text);
+	writer_printf(out, ", after %s step%s in common.\n\n", format_count(parting->steps_in_common).text, plural(parting->steps_in_common));
 	AUTO(freep) char *text = place->source.path ? source_text(place->source.path, place->source.line) : NULL;
 	if (text)
 		writer_printf(out, "%6" PRIu32 " | %s\n\n", place->source.line, text + strspn(text, " "));
@@ -141,7 +146,7 @@ void diff_print_text(const struct diff *diff, struct writer *out)
 	VEC_FOREACH(path, &diff->bad.paths)
 		steps += path->steps;
 	if (!diff->differs)
-		writer_printf(out, "The runs take the same path, of %s steps.\n", format_count(steps).text);
+		writer_printf(out, "The runs take the same path, of %s step%s.\n", format_count(steps).text, plural(steps));
 	else if (diff->parting.thread)
 		print_parting(out, diff);
 	else
