@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
+#include "libptbuf/trace/crc32c.h"
 #include "ptdecode/input/search.h"
 
 enum {
@@ -99,6 +100,15 @@ struct contents *contents_from_trace(const struct embedded_file *file, struct in
 	return TAKE(contents);
 }
 
+/* A shared file's name ends in its checksum. */
+static bool is_intact(const char *path, struct cursor bytes)
+{
+	const char *suffix = strrchr(basename(path), '_');
+	char *end = NULL;
+	unsigned long expected = suffix ? strtoul(suffix + 1, &end, 16) : 0;
+	return !end || *end || crc32c(0, bytes.next, bytes.left) == expected;
+}
+
 int contents_open_shared(const char *path, const struct embedded_file *link, struct contents **ret)
 {
 	AUTO(contents_freep) struct contents *shared = NULL;
@@ -109,7 +119,7 @@ int contents_open_shared(const char *path, const struct embedded_file *link, str
 	if (r < 0)
 		return r;
 
-	bool matches = file.ranges.count && file.size == link->size &&
+	bool matches = is_intact(path, contents_all(shared)) && file.ranges.count && file.size == link->size &&
 		       memcmp(&file.build_id, &link->build_id, sizeof(file.build_id)) == 0;
 	struct contents *contents = matches ? contents_from_trace(&file, NULL) : NULL;
 	VEC_FREE(&file.ranges);
@@ -185,13 +195,23 @@ static int write_range(const struct contents *contents, int fd, uint64_t offset,
 	return 0;
 }
 
+bool contents_part(const struct contents *contents, size_t index, struct file_range *ret)
+{
+	if (index >= (contents->ranges ? contents->range_count : 1))
+		return false;
+	const struct packed_range *range = contents->ranges ? &contents->ranges[index].packed : NULL;
+	*ret = range ? (struct file_range){ range->offset, range->offset + range->size }
+		     : (struct file_range){ 0, contents->size };
+	return true;
+}
+
 int contents_write(struct contents *contents, int fd)
 {
-	int r = contents->ranges ? 0 : write_range(contents, fd, 0, contents->size);
-	for (size_t i = 0; r >= 0 && contents->ranges && i < contents->range_count; i++) {
-		struct range *range = &contents->ranges[i];
-		r = unpack(contents, range) ? write_range(contents, fd, range->packed.offset, range->packed.size)
-					    : -EBADMSG;
+	int r = 0;
+	struct file_range part;
+	for (size_t i = 0; r >= 0 && contents_part(contents, i, &part); i++) {
+		uint64_t size = part.to - part.from;
+		r = contents_get(contents, part.from, size) ? write_range(contents, fd, part.from, size) : -EBADMSG;
 	}
 	return r < 0 ? r : ftruncate(fd, contents->size) < 0 ? -errno : 0;
 }

@@ -2,6 +2,7 @@
 /* The bytes of a file, each at its offset: mapped from disk, or unpacked from a trace as they are asked for. */
 #pragma once
 
+#include "ptdecode/input/setup.h"
 #include "ptdecode/input/sideband.h"
 
 struct contents;
@@ -27,6 +28,9 @@ const uint8_t *contents_get(struct contents *contents, uint64_t offset, uint64_t
 
 /* Makes bytes at `offset` readable and returns how many: enough for an instruction, if there are that many. */
 size_t contents_get_code(struct contents *contents, uint64_t offset, const uint8_t **ret_bytes);
+
+/* Steps through the parts that are there, in order. */
+bool contents_part(const struct contents *contents, size_t index, struct file_range *ret);
 
 /* Writes all that there is to an empty file, with holes for the rest. A negative errno. */
 int contents_write(struct contents *contents, int fd);

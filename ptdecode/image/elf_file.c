@@ -3,10 +3,6 @@
 
 #include <errno.h>
 
-enum {
-	PERF_BUILD_ID_BYTES = 20
-};
-
 void elf_file_free(struct elf_file *file)
 {
 	if (!file)
@@ -186,10 +182,4 @@ struct build_id_text build_id_format(const struct build_id *id)
 	for (size_t i = 0; i < id->size; i++)
 		sprintf(text.text + 2 * i, "%02x", id->bytes[i]);
 	return text;
-}
-
-bool build_id_matches(const struct build_id *a, const struct build_id *b)
-{
-	bool is_perfs = a->size == PERF_BUILD_ID_BYTES || b->size == PERF_BUILD_ID_BYTES;
-	return a->size && b->size && memcmp(a->bytes, b->bytes, is_perfs ? PERF_BUILD_ID_BYTES : sizeof(a->bytes)) == 0;
 }

@@ -55,6 +55,3 @@ struct build_id_text {
 };
 
 struct build_id_text build_id_format(const struct build_id *id);
-
-/* perf cuts ids to 20 bytes, and old ones pad them to that. Two empty ids do not match. */
-bool build_id_matches(const struct build_id *a, const struct build_id *b);

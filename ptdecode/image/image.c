@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#include "libptbuf/trace/crc32c.h"
 #include "ptdecode/image/lines.h"
+#include "ptdecode/input/facts.h"
 
 enum {
 	LONGEST_INSTRUCTION = 15
@@ -38,6 +38,7 @@ struct image *image_new(struct image_store *store, enum image_kind kind, const c
 				 .kind = kind,
 				 .recorded_path = strdup(path),
 				 .path = store_text(store, "%s", path),
+				 .given_range = WHOLE_FILE,
 				 .named_by = image };
 	return image->recorded_path ? image : NULL;
 }
@@ -61,28 +62,20 @@ struct image *image_from_file(struct image_store *store, struct elf_file *file)
 	return image;
 }
 
-/* Tells apart files of one name. Sizes will do beside a build id, and save reading megabytes that may never be used. */
-static uint32_t fingerprint(const struct embedded_file *file)
-{
-	uint32_t crc = 0;
-	VEC_FOREACH(range, &file->ranges)
-		crc = file->build_id.size ? crc32c(crc, &range->frame_size, sizeof(range->frame_size))
-					  : crc32c(crc, range->frame, range->frame_size);
-	return crc;
-}
-
 static struct image *recorded_image(struct image_store *store, const struct trace *trace, enum image_kind kind,
-				    const char *path, uint64_t inode, const struct build_id *id)
+				    const struct code_change *change)
 {
 	static const struct embedded_file nothing;
-	const struct embedded_file *file = trace_embedded_file(trace, path, inode) ?: &nothing;
+	const struct embedded_file *file = trace_embedded_file(trace, change) ?: &nothing;
+	const struct build_id *id = &change->build_id;
+	const char *path = change->path;
 	if (!id->size)
 		id = file->build_id.size ? &file->build_id : trace_build_id(trace, path) ?: id;
 
 	AUTO(freep) char *link = NULL;
 	AUTO(freep) char *key = NULL;
 	if ((file->link && asprintf(&link, "%s/%s", trace_folder(trace), file->link) < 0) ||
-	    asprintf(&key, "%d %s %" PRIx64 " %x %s %s", kind, build_id_format(id).text, file->size, fingerprint(file),
+	    asprintf(&key, "%d %s %" PRIx64 " %x %s %s", kind, build_id_format(id).text, file->size, file->fingerprint,
 		     path, link ?: "") < 0)
 		return NULL;
 	struct image *image;
@@ -95,6 +88,8 @@ static struct image *recorded_image(struct image_store *store, const struct trac
 		return NULL;
 	set_build_id(image, id);
 	image->recorded_size = file->size;
+	image->is_in_trace = file->ranges.count;
+	image->may_have_holes = trace_facts(trace)->damaged;
 	image->link = (struct embedded_file){ .size = file->size, .build_id = file->build_id, .link = TAKE(link) };
 	image->key = TAKE(key);
 	HASH_ADD_KEYPTR(hh, store->images_by_key, image->key, strlen(image->key), image);
@@ -112,13 +107,15 @@ static bool is_anonymous(const char *path)
 
 struct image *image_for_change(struct image_store *store, const struct trace *trace, const struct code_change *change)
 {
+	if (change->kind == CODE_PLACED)
+		return recorded_image(store, trace, IMAGE_FILE, change);
 	if (change->kind == CODE_MAPPED && !is_anonymous(change->path))
 		return recorded_image(store, trace, change->process == TRACE_KERNEL_PROCESS ? IMAGE_KERNEL : IMAGE_FILE,
-				      change->path, change->inode, &change->build_id);
+				      change);
 
 	char map_path[sizeof("/tmp/perf--2147483648.map")];
 	snprintf(map_path, sizeof(map_path), "/tmp/perf-%d.map", change->pid);
-	struct image *names = recorded_image(store, trace, IMAGE_PERF_MAP, map_path, 0, &(struct build_id){ 0 });
+	struct image *names = recorded_image(store, trace, IMAGE_PERF_MAP, &(struct code_change){ .path = map_path });
 	struct image *image = image_new(store, change->bytes ? IMAGE_GENERATED : IMAGE_ANONYMOUS, "[jit]");
 	if (!names || !image)
 		return NULL;
@@ -213,6 +210,39 @@ size_t image_code(struct image *image, uint64_t address, const uint8_t **ret_byt
 	uint64_t into = address - segment->p_vaddr;
 	size_t size = contents_get_code(file->contents, segment->p_offset + into, ret_bytes);
 	return MIN(size, segment->p_filesz - into);
+}
+
+struct path_text image_plain_path(const struct image *image)
+{
+	static const char suffix[] = " (deleted)";
+	struct path_text path;
+	size_t length = MIN(strlen(image->recorded_path), sizeof(path.text) - 1), cut = strlen(suffix);
+	if (length > cut && strcmp(image->recorded_path + length - cut, suffix) == 0)
+		length -= cut;
+	*(char *)mempcpy(path.text, image->recorded_path, length) = '\0';
+	return path;
+}
+
+struct path_text debug_file_path(const struct build_id *id)
+{
+	struct path_text path;
+	struct build_id_text digits = build_id_format(id);
+	snprintf(path.text, sizeof(path.text), DEBUG_ROOT "/.build-id/%.2s/%s.debug", digits.text, digits.text + 2);
+	return path;
+}
+
+const struct elf_file *image_file_to_copy(struct image *image)
+{
+	const struct elf_file *file = image_file(image);
+	if (!file && image->kind == IMAGE_FILE && (*image->recorded_path != '[' || image->build_id.size))
+		store_note(image->store, image->missing_reason);
+
+	/* A trace can name any file on this machine, and only code is to be taken from there. */
+	if (file && file->path && !file->elf && image->key && image->kind == IMAGE_FILE) {
+		store_note(image->store, store_text(image->store, "left out %s: it is not an ELF file", file->path));
+		return NULL;
+	}
+	return file;
 }
 
 const char *image_path(const struct image *image)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <uthash.h>
@@ -13,6 +14,7 @@
 #include "ptdecode/image/store.h"
 
 #define VDSO_PATH "[vdso]"
+#define DEBUG_ROOT "/usr/lib/debug"
 
 /* For a uthash table whose entries own nothing. */
 #define FREE_HASH_TABLE(table)                                               \
@@ -42,19 +44,24 @@ struct interned_mapping {
 struct image {
 	struct image_store *store;
 	enum image_kind kind;
-	char *key; /* equal for images that are the same */
+	char *key; /* equal for recorded images that are the same; NULL for others */
 	char *recorded_path;
 	const char *path; /* printable */
 	struct build_id build_id;
 	struct build_id_text build_id_text;
 	struct interned_mapping *mappings;
-	struct image *named_by; /* whose functions cover this code: itself, or a perf map */
+	struct image *named_by; /* whose functions cover this code: itself, a perf map, or the file that it patches */
 	uint64_t base;          /* outside ELF files, the image's own address for offset 0 */
 
 	/* Where the trace says that it is. */
 	struct contents *embedded;
 	struct embedded_file link; /* `link.link` is a whole path */
 	uint64_t recorded_size;    /* 0 when unknown */
+	bool is_in_trace;
+	bool may_have_holes; /* the trace is damaged */
+
+	bool is_guest_code;
+	struct file_range given_range; /* of a --raw; else the whole file */
 
 	atomic_bool located;
 	struct elf_file *file; /* NULL when it is missing */
@@ -73,7 +80,12 @@ struct given_file {
 	bool is_raw;
 	bool has_base;
 	uint64_t base;
-	uint64_t from, to; /* of --raw */
+};
+
+/* A separate debug file inside a trace. It outlives the trace, as images do. */
+struct packed_debug_file {
+	struct embedded_file file;
+	struct input *input;
 };
 
 struct interned_text {
@@ -86,6 +98,7 @@ struct image_store {
 	VEC(struct image *) images;
 	struct image *images_by_key;
 	VEC(struct given_file) given;
+	VEC(struct packed_debug_file) packed_debug_files;
 	char *symfs;
 	char *buildid_dir;
 	uint32_t function_count;
@@ -98,6 +111,8 @@ struct image_store {
 /* store.c. Text is made printable and kept once; it is "" when memory ran out. */
 const char *store_text(struct image_store *store, const char *format, ...) PRINTF_LIKE(2, 3);
 void store_note(struct image_store *store, const char *text);
+/* Keeps the file if it is a debug file. Fails only with -ENOMEM. */
+int store_consider_debug_file(struct image_store *store, const struct trace *trace, const struct embedded_file *file);
 
 /* image.c. These return NULL when memory ran out. */
 struct image *image_new(struct image_store *store, enum image_kind kind, const char *path);
@@ -105,6 +120,18 @@ struct image *image_from_file(struct image_store *store, struct elf_file *file);
 struct image *image_for_change(struct image_store *store, const struct trace *trace, const struct code_change *change);
 const struct mapping *image_mapping(struct image *image, uint64_t start, uint64_t end, uint64_t file_offset);
 void image_free(struct image *image);
+
+struct path_text {
+	char text[PATH_MAX];
+};
+
+/* As recorded, less the " (deleted)" that the kernel adds for a file that has been unlinked. */
+struct path_text image_plain_path(const struct image *image);
+/* Where debuggers look for the debug file with this id. */
+struct path_text debug_file_path(const struct build_id *id);
+
+/* For --pack and --extract. NULL, with a note if it is missing, when there is nothing to copy. */
+const struct elf_file *image_file_to_copy(struct image *image);
 
 /* Looks for the file, once, and sets its mappings' biases. */
 void image_locate_slowly(struct image *image);
@@ -125,8 +152,10 @@ struct elf_file *locate_section(struct image *image, const char *section);
 struct elf_file *locate_shared_dwarf(struct image *image, const struct elf_file *user, const char *path,
 				     const struct build_id *id);
 struct elf_file *open_own_vdso(void);
-/* Whether an --elf stands for this recorded file. */
+
+/* given.c. Whether an --elf stands for this recorded file. */
 bool given_file_is_for(const struct given_file *given, const struct image *image, bool *ret_conflicts);
+int given_file_apply(struct spaces *spaces, const struct given_file *given, struct ptbuf_error *error);
 
 /* debuginfod.c. The path of a download, to be freed; NULL when the user has named no server, or it has no such file. */
 char *debuginfod_fetch(struct image_store *store, const struct build_id *id, bool wants_code);
@@ -135,6 +164,13 @@ void debuginfod_free(struct debuginfod *debuginfod);
 /* functions.c and lines.c */
 void function_table_free(struct function_table *table);
 void source_index_free(struct source_index *index);
+
+enum {
+	IMAGE_DEBUG_FILES = 3
+};
+
+/* The files that have its symbols, its DWARF and what dwz moved out of that, each once. Returns how many. */
+size_t image_debug_files(struct image *image, const struct elf_file *ret[IMAGE_DEBUG_FILES]);
 const char *demangled_text(struct image_store *store, const char *symbol, const char *suffix);
 
 /* space.c, for --pack and --extract: each image that the trace maps, with the inode that it goes by there. */
@@ -147,5 +183,18 @@ const struct mapped_file *spaces_file(const struct spaces *spaces, size_t index)
 struct trace *spaces_trace(const struct spaces *spaces);
 struct image_store *spaces_store(const struct spaces *spaces);
 
-/* Maps an ELF image's code for every thread, at its own addresses plus `bias`. */
-int spaces_place(struct spaces *spaces, struct image *image, uint64_t bias);
+/* Takes in the rest of a live stream. */
+int spaces_read_to_end(struct spaces *spaces, struct ptbuf_error *error);
+
+/* Code that the command line put somewhere, in the order in which it did. */
+struct placement {
+	const struct mapping *mapping;
+	uint64_t inode; /* made up, since one file may be given twice with different ranges */
+};
+
+size_t spaces_placement_count(const struct spaces *spaces);
+const struct placement *spaces_placement(const struct spaces *spaces, size_t index);
+
+/* These fail only with -ENOMEM. */
+int spaces_place_range(struct spaces *spaces, struct image *image, uint64_t start, uint64_t size, uint64_t offset);
+int spaces_add_unplaced(struct spaces *spaces, struct image *image);

@@ -41,6 +41,7 @@ struct source_index {
 	struct image *image;
 	Dwarf *dwarf; /* NULL when there is none */
 	Dwarf *shared_dwarf;
+	const struct elf_file *file, *shared_file;
 	VEC(struct unit) units;
 	struct extents extents;
 	struct known_path *paths;
@@ -102,7 +103,7 @@ static Dwarf *open_dwarf(const struct elf_file *file)
 
 /* Left to itself, libdw would open whatever path the file names, be it a FIFO. So without that file there is no DWARF.
  */
-static bool attach_shared_dwarf(struct source_index *index, const struct elf_file *file)
+static bool attach_shared_dwarf(struct source_index *index)
 {
 	const char *path;
 	const void *bytes;
@@ -113,7 +114,8 @@ static bool attach_shared_dwarf(struct source_index *index, const struct elf_fil
 	struct image *image = index->image;
 	struct build_id id = { .size = MIN((size_t)size, sizeof(id.bytes)) };
 	memcpy(id.bytes, bytes, id.size);
-	index->shared_dwarf = open_dwarf(locate_shared_dwarf(image, file, path, &id));
+	index->shared_file = locate_shared_dwarf(image, index->file, path, &id);
+	index->shared_dwarf = open_dwarf(index->shared_file);
 	if (index->shared_dwarf)
 		dwarf_setalt(index->dwarf, index->shared_dwarf);
 	else
@@ -124,9 +126,9 @@ static bool attach_shared_dwarf(struct source_index *index, const struct elf_fil
 
 static int read_units(struct source_index *index)
 {
-	const struct elf_file *file = locate_section(index->image, ".debug_line");
-	index->dwarf = open_dwarf(file);
-	if (!index->dwarf || !attach_shared_dwarf(index, file))
+	index->file = locate_section(index->image, ".debug_line");
+	index->dwarf = open_dwarf(index->file);
+	if (!index->dwarf || !attach_shared_dwarf(index))
 		return 0;
 
 	struct unit unit = { 0 };
@@ -140,6 +142,7 @@ static int read_units(struct source_index *index)
 
 static struct source_index *get_index(struct image *image)
 {
+	image = image->named_by;
 	if (image->source)
 		return image->source;
 	struct source_index *index = calloc(1, sizeof(*index));
@@ -152,6 +155,20 @@ static struct source_index *get_index(struct image *image)
 		source_index_free(TAKE(index));
 	pthread_mutex_unlock(&image->store->lock);
 	return image->source = index;
+}
+
+size_t image_debug_files(struct image *image, const struct elf_file *ret[IMAGE_DEBUG_FILES])
+{
+	const struct source_index *index = get_index(image);
+	size_t count = 0;
+	if (index && index->file)
+		ret[count++] = index->file;
+	if (index && index->shared_file)
+		ret[count++] = index->shared_file;
+	const struct elf_file *symbols = locate_section(image, ".symtab");
+	if (symbols && (!count || symbols != ret[0]))
+		ret[count++] = symbols;
+	return count;
 }
 
 /* Drops "." and "name/.." from a path in place, so that one file has one name whichever unit includes it. */
@@ -292,7 +309,7 @@ size_t image_source_frames(struct image *image, uint64_t address, struct source_
 	struct unit *unit = find_line(image, address, &ret[0]);
 	if (!unit)
 		return 0;
-	struct source_index *index = image->source;
+	struct source_index *index = get_index(image);
 	if (!unit->has_functions) {
 		unit->has_functions = true;
 		visit_functions(index, &unit->die, 0, index_function, &unit->functions);
@@ -324,6 +341,9 @@ static int show_function(struct source_index *index, Dwarf_Die *die, void *conte
 	if (dwarf_entrypc(die, &entry) != 0 && dwarf_ranges(die, 0, &base, &entry, &end) <= 0)
 		return 0;
 	struct source_frame place = read_attribute_place(index, die, DW_AT_decl_file, DW_AT_decl_line);
+	/* GCC does not say where a lambda was declared. */
+	if (!*place.path && !find_line(index->image, entry, &place))
+		return 0;
 	struct source_function function = { .path = place.path,
 					    .line = place.line,
 					    .entry = entry,
@@ -337,7 +357,7 @@ static int show_function(struct source_index *index, Dwarf_Die *die, void *conte
 		symbol = symbol && strncmp(symbol, "_Z", 2) == 0 && !strchr(symbol, '.') ? symbol : NULL;
 	}
 	symbol = symbol ?: dwarf_diename(die);
-	if (!symbol || !*place.path || !is_live_code(index, entry))
+	if (!symbol || !is_live_code(index, entry))
 		return 0;
 	function.symbol = store_text(index->image->store, "%s", symbol);
 	return walk->function(walk->context, &function);

@@ -7,8 +7,6 @@
 
 #include "ptdecode/image/image.h"
 
-#define DEBUG_ROOT "/usr/lib/debug"
-
 struct search {
 	struct image *image;
 	const struct build_id *id; /* that the file must have, unless it is empty */
@@ -53,9 +51,11 @@ static void consider(struct search *search, struct elf_file *file)
 			       ? debug_link_crc(bytes) != search->crc
 			       : !search->id->size && image->recorded_size && bytes.left != image->recorded_size;
 	if (search->id->size && !build_id_matches(search->id, &file->build_id))
-		refuse(search,
-		       store_text(image->store, "%s was refused: its build id is %s", file->path ?: "this kernel's",
-				  file->build_id.size ? build_id_format(&file->build_id).text : "absent"));
+		refuse(search, store_text(image->store, "%s was refused: its build id is %s",
+					  file->path
+						  ?: search->section ? "the packed one"
+								     : "this kernel's",
+					  file->build_id.size ? build_id_format(&file->build_id).text : "absent"));
 	else if (differs)
 		refuse(search, store_text(image->store, "%s was refused: it has changed", file->path));
 	else if (search->section ? has_section(file, search->section) : elf_file_has_code(file))
@@ -92,30 +92,35 @@ static void try_system_path(struct search *search, const char *prefix, const cha
 		try_path(search, "%s%s", prefix, path);
 }
 
+/* perf keeps a folder for each id; before Linux 4.8 it kept the file itself. */
+static void try_cache(struct search *search, const char *folder, const char *suffix)
+{
+	static const char *const endings[] = { "/elf", "/vdso", "/debug", ".debug", "" };
+	struct build_id_text id = build_id_format(search->id);
+	for (size_t i = 0; folder && i < ARRAY_LENGTH(endings); i++) {
+		const char *refusal = search->refusal;
+		try_path(search, "%s%s/.build-id/%.2s/%s%s", folder, suffix, id.text, id.text + 2, endings[i]);
+		if (!*endings[i])
+			search->refusal = refusal;
+	}
+}
+
 static void try_build_id(struct search *search)
 {
 	struct image_store *store = search->image->store;
 	if (!search->id->size)
 		return;
-	struct build_id_text id = build_id_format(search->id);
-	char entry[sizeof("/.build-id//.debug") + sizeof(id.text)], cache[PATH_MAX];
-	snprintf(entry, sizeof(entry), "/.build-id/%.2s/%s", id.text, id.text + 2);
-	snprintf(cache, sizeof(cache), "%s%s", store->buildid_dir ?: getenv("HOME") ?: "",
-		 store->buildid_dir ? "" : "/.debug");
-
-	/* perf keeps a folder for each id; before Linux 4.8 it kept the file itself. */
-	try_path(search, "%s%s/elf", cache, entry);
-	try_path(search, "%s%s/vdso", cache, entry);
-	try_path(search, "%s%s/debug", cache, entry);
-	const char *refusal = search->refusal;
-	try_path(search, "%s%s", cache, entry);
-	search->refusal = refusal;
-
-	if (search->section) {
-		snprintf(entry, sizeof(entry), "/.build-id/%.2s/%s.debug", id.text, id.text + 2);
-		try_path(search, "%s%s", cache, entry);
-		try_system_path(search, DEBUG_ROOT, entry);
+	VEC_FOREACH(packed, &store->packed_debug_files) {
+		if (search->found || !search->section || !build_id_matches(search->id, &packed->file.build_id))
+			continue;
+		struct elf_file *file = elf_file_new(contents_from_trace(&packed->file, packed->input));
+		if (file)
+			consider(search, file);
 	}
+	try_cache(search, store->buildid_dir ?: getenv("HOME"), store->buildid_dir ? "" : "/.debug");
+	try_cache(search, store->symfs, "/.debug");
+	if (search->section)
+		try_system_path(search, "", debug_file_path(search->id).text);
 }
 
 static void try_debuginfod(struct search *search)
@@ -147,26 +152,6 @@ static void try_own_vdso(struct search *search)
 		store_note(search->image->store, "the trace does not say which vdso it used: taking this kernel's");
 }
 
-/* The kernel's name for a file that has been unlinked is no path. */
-static int path_length(const struct image *image)
-{
-	static const char suffix[] = " (deleted)";
-	size_t length = strlen(image->recorded_path), cut = strlen(suffix);
-	return length > cut && strcmp(image->recorded_path + length - cut, suffix) == 0 ? length - cut : length;
-}
-
-bool given_file_is_for(const struct given_file *given, const struct image *image, bool *ret_conflicts)
-{
-	char path[PATH_MAX];
-	snprintf(path, sizeof(path), "%.*s", path_length(image), image->recorded_path);
-	bool is_candidate = !given->is_raw && image->kind == IMAGE_FILE;
-	bool same_name = is_candidate && strcmp(basename(path), basename(given->image->recorded_path)) == 0;
-	bool same_id = is_candidate && build_id_matches(&image->build_id, &given->image->build_id);
-	if (ret_conflicts)
-		*ret_conflicts = same_name && image->build_id.size && !same_id;
-	return same_id || (same_name && !image->build_id.size);
-}
-
 static void try_trace(struct search *search)
 {
 	struct image *image = search->image;
@@ -174,9 +159,9 @@ static void try_trace(struct search *search)
 		int r = contents_open_shared(image->link.link, &image->link, &image->embedded);
 		if (r < 0)
 			refuse(search, store_text(image->store, "cannot read the shared copy %s: %s", image->link.link,
-						  r == -EBADMSG ? "it holds something else" : strerror(-r)));
+						  r == -EBADMSG ? "it is damaged" : strerror(-r)));
 	}
-	if (image->embedded)
+	if (image->embedded && !search->found)
 		search->found = elf_file_new(TAKE(image->embedded));
 }
 
@@ -185,8 +170,9 @@ static const char *explain_missing(const struct search *search)
 	const struct image *image = search->image;
 	if (image->kind == IMAGE_ANONYMOUS)
 		return "no code for generated (JIT) code that the trace does not hold: give it with --raw FILE:ADDRESS";
-	const char *cure = image->kind == IMAGE_KERNEL ? "record user code only, or give it with --elf FILE:ADDRESS"
-						       : "give it with --elf, --symfs or --buildid-dir";
+	const char *cure = image->kind == IMAGE_KERNEL
+				   ? "give it with --elf vmlinux or --elf kcore, or record user code only"
+				   : "give it with --elf, --symfs or --buildid-dir";
 	return store_text(image->store, "no code for %s (%s%s)%s%s: %s", image->path,
 			  image->build_id.size ? "build id " : "no build id", image->build_id_text.text,
 			  search->refusal ? "; " : "", search->refusal ?: "", cure);
@@ -202,10 +188,14 @@ void locate_code(struct image *image)
 		}
 	}
 
-	char path[PATH_MAX];
-	snprintf(path, sizeof(path), "%.*s", path_length(image), image->recorded_path);
+	struct path_text plain = image_plain_path(image);
+	const char *path = plain.text;
 	struct search search = { .image = image, .id = &image->build_id };
 	if (image->kind == IMAGE_FILE || image->kind == IMAGE_PERF_MAP) {
+		if (image->may_have_holes && image->is_in_trace && image->build_id.size) {
+			try_system_path(&search, "", path);
+			search.refusal = NULL;
+		}
 		try_trace(&search);
 		try_system_path(&search, "", path);
 		try_build_id(&search);
@@ -275,7 +265,7 @@ struct elf_file *locate_section(struct image *image, const char *section)
 		return search.found;
 	search.found = NULL;
 	if (search.id->size)
-		try_system_path(&search, "", image->recorded_path);
+		try_system_path(&search, "", image_plain_path(image).text);
 	search.refusal = NULL;
 
 	try_build_id(&search);

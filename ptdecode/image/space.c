@@ -1,13 +1,18 @@
 /* SPDX-License-Identifier: MIT */
+#include <stdarg.h>
+
 #include "base/error.h"
-#include "ptdecode/input/facts.h"
+#include "base/units.h"
 #include "ptdecode/image/image.h"
 #include "ptdecode/image/layers.h"
+#include "ptdecode/image/unplaced.h"
+#include "ptdecode/input/facts.h"
+#include "ptdecode/input/limits.h"
 #include "ptdecode/input/search.h"
 
 struct space {
 	struct layer layer;
-	const struct spaces *spaces;
+	const struct spaces *spaces; /* NULL for the guest's, which shares nothing */
 	uint32_t exec_count;
 	struct image *program;
 	const struct space *after_exec;
@@ -31,10 +36,15 @@ struct spaces {
 	struct image_store *store;
 	struct trace *trace;
 	size_t changes_done;
+	size_t embedded_files_done;
+	size_t inherited_mappings;
 	VEC(struct process) processes; /* by number */
 	size_t user_processes;         /* those with code */
 	uint32_t last_user_process;
 	struct layer placed; /* by the command line, in every space */
+	struct space guest;
+	VEC(struct placement) placements;
+	VEC(struct image *) unplaced;
 	VEC(struct seen_file *) files;
 	struct seen_file *files_seen;
 };
@@ -105,15 +115,29 @@ static int remember_file(struct spaces *spaces, struct mapped_file file)
 	return seen->hh.tbl ? 0 : -ENOMEM;
 }
 
+/* Code that a program has patched keeps the names and lines of the file that it lies in. */
+static bool take_file_names(struct image *image, const struct space *space, const struct code_change *change)
+{
+	const struct mapping *old = layer_find(&space->layer, change->start, change->start + 1);
+	if (image->kind != IMAGE_GENERATED || !old || old->image->named_by->kind != IMAGE_FILE)
+		return false;
+	image_file(old->image);
+	image->named_by = old->image->named_by;
+	image->path = image->named_by->path;
+	image->base = change->start - old->bias;
+	return true;
+}
+
 static int map_code(struct spaces *spaces, struct space *space, const struct code_change *change)
 {
 	struct image *image = image_for_change(spaces->store, spaces->trace, change);
 	if (!image)
 		return -ENOMEM;
-	bool is_file = image->named_by == image;
+	bool is_file = image->named_by == image, is_patch = take_file_names(image, space, change);
 	const struct mapping *new =
 		image_mapping(image, change->start, change->start + change->size, is_file ? change->file_offset : 0);
-	if (!new || remember_file(spaces, (struct mapped_file){ image->named_by, is_file ? change->inode : 0 }) < 0)
+	if (!new || (!is_patch &&
+		     remember_file(spaces, (struct mapped_file){ image->named_by, is_file ? change->inode : 0 }) < 0))
 		return -ENOMEM;
 	if (!space->program && image->kind == IMAGE_FILE && *image->recorded_path != '[')
 		space->program = image;
@@ -134,10 +158,30 @@ static int map_code(struct spaces *spaces, struct space *space, const struct cod
 		struct space *next = add_version(spaces, change->process, change->time);
 		if (!next || layer_cover(&next->layer, &space->layer) < 0)
 			return -ENOMEM;
+		spaces->inherited_mappings += next->layer.entries.count;
 		next->program = space->program;
 		space = next;
 	}
 	return layer_put(&space->layer, new);
+}
+
+static int put_placed(struct spaces *spaces, const struct mapping *mapping)
+{
+	struct space *everywhere = kernel_space(spaces);
+	if (!everywhere->program && mapping->image->file && mapping->image->file->elf)
+		everywhere->program = mapping->image;
+	return layer_put(&spaces->placed, mapping);
+}
+
+static int place_again(struct spaces *spaces, const struct code_change *change)
+{
+	struct image *image = image_for_change(spaces->store, spaces->trace, change);
+	const struct mapping *mapping =
+		image ? image_mapping(image, change->start, change->start + change->size, change->file_offset) : NULL;
+	if (!mapping || remember_file(spaces, (struct mapped_file){ image, change->inode }) < 0)
+		return -ENOMEM;
+	image_file(image);
+	return put_placed(spaces, mapping);
 }
 
 static int apply_change(struct spaces *spaces, const struct code_change *change)
@@ -151,7 +195,12 @@ static int apply_change(struct spaces *spaces, const struct code_change *change)
 		if (!other)
 			return -ENOMEM;
 		space->program = other->program;
-		return layer_fill(&space->layer, &other->layer);
+		if (layer_fill(&space->layer, &other->layer) < 0)
+			return -ENOMEM;
+		spaces->inherited_mappings += space->layer.entries.count;
+		return 0;
+	case CODE_PLACED:
+		return place_again(spaces, change);
 	case CODE_EXECUTED:
 		if (!layer_find(&space->layer, 0, UINT64_MAX))
 			return 0;
@@ -168,72 +217,95 @@ static int apply_change(struct spaces *spaces, const struct code_change *change)
 
 int spaces_update(struct spaces *spaces, struct ptbuf_error *error)
 {
-	for (; spaces->changes_done < trace_code_change_count(spaces->trace); spaces->changes_done++)
-		if (apply_change(spaces, trace_code_change(spaces->trace, spaces->changes_done)) < 0)
+	const struct trace *trace = spaces->trace;
+	while (spaces->embedded_files_done < trace_embedded_count(trace))
+		if (store_consider_debug_file(spaces->store, trace,
+					      trace_embedded_at(trace, spaces->embedded_files_done++)) < 0)
 			return FAIL_NO_MEMORY(error);
+	while (spaces->changes_done < trace_code_change_count(trace)) {
+		if (apply_change(spaces, trace_code_change(trace, spaces->changes_done++)) < 0)
+			return FAIL_NO_MEMORY(error);
+		if (spaces->inherited_mappings > LIMIT_INHERITED_MAPPINGS)
+			return FAIL(error, -E2BIG,
+				    "%s has more than %s inherited mappings, which is the limit: record less at a time",
+				    trace_facts(trace)->path, format_count(LIMIT_INHERITED_MAPPINGS).text);
+	}
 	return 0;
 }
 
-static int place_range(struct spaces *spaces, struct image *image, uint64_t start, uint64_t size, uint64_t offset)
+int spaces_read_to_end(struct spaces *spaces, struct ptbuf_error *error)
+{
+	int r;
+	while ((r = trace_read_more(spaces->trace, error)) > 0)
+		continue;
+	return r ?: spaces_update(spaces, error);
+}
+
+int spaces_place_range(struct spaces *spaces, struct image *image, uint64_t start, uint64_t size, uint64_t offset)
 {
 	if (size > UINT64_MAX - start)
 		return 0;
-	const struct mapping *mapping = image_mapping(image, start, start + size, offset);
-	return mapping ? layer_put(&spaces->placed, mapping) : -ENOMEM;
+	if (image->is_guest_code) {
+		const struct mapping *mapping = image_mapping(image, start, start + size, offset);
+		return mapping ? layer_put(&spaces->guest.layer, mapping) : -ENOMEM;
+	}
+	const struct placement *last = spaces->placements.count ? VEC_LAST(&spaces->placements) : NULL;
+	struct placement placement = { image_mapping(image, start, start + size, offset),
+				       last && last->mapping->image == image ? last->inode
+									     : UINT64_MAX - spaces->files.count };
+	if (!placement.mapping || !VEC_PUSH(&spaces->placements, placement) ||
+	    remember_file(spaces, (struct mapped_file){ image, placement.inode }) < 0)
+		return -ENOMEM;
+	return put_placed(spaces, placement.mapping);
 }
 
 int spaces_place(struct spaces *spaces, struct image *image, uint64_t bias)
 {
 	VEC_FOREACH(segment, &image->file->segments)
-		if (elf_segment_is_code(segment) &&
-		    place_range(spaces, image, segment->p_vaddr + bias, segment->p_filesz, segment->p_offset) < 0)
+		if (elf_segment_is_code(segment) && spaces_place_range(spaces, image, segment->p_vaddr + bias,
+								       segment->p_filesz, segment->p_offset) < 0)
 			return -ENOMEM;
 	return 0;
 }
 
-/* As in ptxed, a base is where the lowest segment lands. */
-static uint64_t bias_for_base(const struct elf_file *file, uint64_t base)
+int spaces_add_unplaced(struct spaces *spaces, struct image *image)
 {
-	uint64_t lowest = UINT64_MAX;
-	VEC_FOREACH(segment, &file->segments)
-		if (segment->p_type == PT_LOAD)
-			lowest = MIN(lowest, segment->p_vaddr);
-	return base - lowest;
+	return VEC_PUSH(&spaces->unplaced, image) ? 0 : -ENOMEM;
 }
 
-static int check_replacement(struct spaces *spaces, const struct given_file *given, struct ptbuf_error *error)
+struct image *spaces_unplaced(const struct spaces *spaces, size_t index)
 {
-	const struct image *rival = NULL, *image = given->image;
-	VEC_FOREACH(seen, &spaces->files) {
-		bool conflicts;
-		if (given_file_is_for(given, (*seen)->file.image, &conflicts))
-			return 0;
-		rival = conflicts ? (*seen)->file.image : rival;
-	}
-	if (rival)
-		return FAIL(error, -ESTALE, "%s is refused: its build id is %s, but the %s that was traced had %s",
-			    image->path, image->build_id.size ? image->build_id_text.text : "absent", rival->path,
-			    rival->build_id_text.text);
-	if (trace_is_complete(spaces->trace))
-		store_note(spaces->store,
-			   store_text(spaces->store, "%s maps no file with the name or build id of --elf %s",
-				      trace_facts(spaces->trace)->path, image->path));
-	return 0;
+	return index < spaces->unplaced.count ? spaces->unplaced.items[index] : NULL;
 }
 
-static int apply_given(struct spaces *spaces, const struct given_file *given, struct ptbuf_error *error)
+bool spaces_have_sideband(const struct spaces *spaces)
 {
-	const struct elf_file *file = given->image->file;
-	int r = 0;
-	if (!given->is_raw && !given->has_base && spaces->user_processes)
-		return check_replacement(spaces, given, error);
-	if (given->is_raw)
-		r = place_range(spaces, given->image, given->base, given->to - given->from, given->from);
-	else if (elf_file_has_code(file) && (given->has_base || file->header.e_type == ET_EXEC))
-		r = spaces_place(spaces, given->image, given->has_base ? bias_for_base(file, given->base) : 0);
-	if (!given->is_raw && !kernel_space(spaces)->program)
-		kernel_space(spaces)->program = given->image;
-	return r < 0 ? FAIL_NO_MEMORY(error) : 0;
+	return spaces->user_processes || !trace_is_complete(spaces->trace);
+}
+
+bool spaces_is_taken(const struct spaces *spaces, uint64_t start, uint64_t end)
+{
+	return layer_find(&spaces->placed, start, end);
+}
+
+size_t spaces_placement_count(const struct spaces *spaces)
+{
+	return spaces->placements.count;
+}
+
+const struct placement *spaces_placement(const struct spaces *spaces, size_t index)
+{
+	return &spaces->placements.items[index];
+}
+
+void spaces_note(struct spaces *spaces, const char *format, ...)
+{
+	char line[PATH_MAX];
+	va_list arguments;
+	va_start(arguments, format);
+	vsnprintf(line, sizeof(line), format, arguments);
+	va_end(arguments);
+	store_note(spaces->store, store_text(spaces->store, "%s", line));
 }
 
 int spaces_new(struct image_store *store, struct trace *trace, struct spaces **ret, struct ptbuf_error *error)
@@ -245,7 +317,7 @@ int spaces_new(struct image_store *store, struct trace *trace, struct spaces **r
 	spaces->trace = trace;
 	int r = spaces_update(spaces, error);
 	for (size_t i = 0; r >= 0 && i < store->given.count; i++)
-		r = apply_given(spaces, &store->given.items[i], error);
+		r = given_file_apply(spaces, &store->given.items[i], error);
 	if (r < 0)
 		return r;
 	*ret = TAKE(spaces);
@@ -265,6 +337,9 @@ void spaces_free(struct spaces *spaces)
 	}
 	VEC_FREE(&spaces->processes);
 	layer_free(&spaces->placed);
+	layer_free(&spaces->guest.layer);
+	VEC_FREE(&spaces->placements);
+	VEC_FREE(&spaces->unplaced);
 	HASH_CLEAR(hh, spaces->files_seen);
 	VEC_FOREACH(seen, &spaces->files)
 		free(*seen);
@@ -290,8 +365,21 @@ const struct space *spaces_at(const struct spaces *spaces, const struct trace_th
 	return versions[next - 1].space;
 }
 
+const struct space *spaces_guest(const struct spaces *spaces)
+{
+	return &spaces->guest;
+}
+
+bool spaces_have_guest_code(const struct spaces *spaces)
+{
+	return spaces->guest.layer.entries.count;
+}
+
 const struct mapping *space_find(const struct space *space, uint64_t address)
 {
+	if (!space->spaces)
+		return layer_find(&space->layer, address, address + 1);
+
 	/* Without MTC the clock may still stand before an exec when the new program starts. */
 	const struct layer *layers[] = { &space->spaces->placed, &space->layer,
 					 space->after_exec ? &space->after_exec->layer : NULL,

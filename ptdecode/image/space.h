@@ -38,6 +38,10 @@ int spaces_update(struct spaces *spaces, struct ptbuf_error *error);
 const struct space *spaces_at(const struct spaces *spaces, const struct trace_thread *thread, uint64_t time,
 			      uint64_t *ret_until);
 
+/* What --guest-elf and --guest-raw gave, which no other space holds. Never NULL. */
+const struct space *spaces_guest(const struct spaces *spaces);
+bool spaces_have_guest_code(const struct spaces *spaces);
+
 /* Counts the thread's execs: two spaces with the same number belong to the same run of one program. */
 uint32_t space_exec_count(const struct space *space);
 

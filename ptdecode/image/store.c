@@ -28,6 +28,11 @@ void image_store_free(struct image_store *store)
 		image_free(store->images.items[--store->images.count]);
 	VEC_FREE(&store->images);
 	VEC_FREE(&store->given);
+	VEC_FOREACH(packed, &store->packed_debug_files) {
+		VEC_FREE(&packed->file.ranges);
+		input_unref(packed->input);
+	}
+	VEC_FREE(&store->packed_debug_files);
 	VEC_FREE(&store->notes);
 	FREE_HASH_TABLE(store->texts);
 	debuginfod_free(store->debuginfod);
@@ -91,6 +96,22 @@ const char *image_store_next_note(struct image_store *store)
 	return note;
 }
 
+int store_consider_debug_file(struct image_store *store, const struct trace *trace, const struct embedded_file *file)
+{
+	struct path_text path = debug_file_path(&file->build_id);
+	if (!file->ranges.count || trace_embedded_file(trace, &(struct code_change){ .path = path.text }) != file)
+		return 0;
+
+	struct packed_debug_file packed = { .file = { .size = file->size, .build_id = file->build_id } };
+	if (!VEC_RESERVE(&store->packed_debug_files, 1) || !VEC_RESERVE(&packed.file.ranges, file->ranges.count))
+		return -ENOMEM;
+	VEC_FOREACH(range, &file->ranges)
+		packed.file.ranges.items[packed.file.ranges.count++] = *range;
+	packed.input = input_ref(trace_input(trace));
+	store->packed_debug_files.items[store->packed_debug_files.count++] = packed;
+	return 0;
+}
+
 /* Cuts ":BASE" off `argument`, unless it has none or is the name of a file as it stands. */
 static int split_base(char *argument, struct given_file *given, struct ptbuf_error *error)
 {
@@ -148,18 +169,36 @@ int image_store_add_raw(struct image_store *store, const char *argument, struct 
 		return r;
 
 	size_t size = contents_all(file->contents).left;
-	given.from = range.from;
-	given.to = MIN(range.to, size);
-	if (given.from >= size)
+	range.to = MIN(range.to, size);
+	if (range.from >= size)
 		return FAIL(error, -ERANGE, "--raw %s starts past the end of the file", argument);
-	if (given.to - given.from > UINT64_MAX - given.base)
+	if (range.to - range.from > UINT64_MAX - given.base)
 		return FAIL(error, -EINVAL, "--raw %s reaches past the last address", argument);
 
 	/* Plain bytes, even when they are part of an ELF file. */
 	elf_end(TAKE(file->elf));
 	VEC_FREE(&file->segments);
+	file->build_id = (struct build_id){ 0 };
 	given.image = image_from_file(store, TAKE(file));
+	if (given.image)
+		given.image->given_range = range;
 	return given.image && VEC_PUSH(&store->given, given) ? 0 : FAIL_NO_MEMORY(error);
+}
+
+static int mark_for_guest(struct image_store *store)
+{
+	VEC_LAST(&store->given)->image->is_guest_code = true;
+	return 0;
+}
+
+int image_store_add_guest_elf(struct image_store *store, const char *argument, struct ptbuf_error *error)
+{
+	return image_store_add_elf(store, argument, error) ?: mark_for_guest(store);
+}
+
+int image_store_add_guest_raw(struct image_store *store, const char *argument, struct ptbuf_error *error)
+{
+	return image_store_add_raw(store, argument, error) ?: mark_for_guest(store);
 }
 
 static int set_directory(char **field, const char *directory, struct ptbuf_error *error)

@@ -17,12 +17,14 @@ DEFINE_CLEANUP(struct image_store *, image_store_free)
 /* Each takes its flag's argument as typed. */
 int image_store_add_elf(struct image_store *store, const char *argument, struct ptbuf_error *error);
 int image_store_add_raw(struct image_store *store, const char *argument, struct ptbuf_error *error);
+int image_store_add_guest_elf(struct image_store *store, const char *argument, struct ptbuf_error *error);
+int image_store_add_guest_raw(struct image_store *store, const char *argument, struct ptbuf_error *error);
 int image_store_set_symfs(struct image_store *store, const char *directory, struct ptbuf_error *error);
 int image_store_set_buildid_dir(struct image_store *store, const char *directory, struct ptbuf_error *error);
 
 /*
- * Takes in all that the trace holds so far. For raw bytes it infers the load addresses that were not given, so set the
- * trace's trace_pt_setup first. Free the spaces before closing the trace; images and functions outlive both.
+ * Takes in all that the trace holds so far. Load addresses that were not given are left to place_files().
+ * Free the spaces before closing the trace; images and functions outlive both.
  */
 int spaces_new(struct image_store *store, struct trace *trace, struct spaces **ret, struct ptbuf_error *error);
 void spaces_free(struct spaces *spaces);

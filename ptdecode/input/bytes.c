@@ -2,13 +2,15 @@
 #include "ptdecode/input/bytes.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <zstd.h>
 
 #include "base/error.h"
-
-#define SPOOL_LIMIT (1024 * GIB)
+#include "base/units.h"
+#include "ptdecode/input/limits.h"
 
 enum {
 	BUFFER_BYTES = 128 * KIB
@@ -21,11 +23,14 @@ struct input {
 	size_t size;
 	size_t mapped;
 	bool is_pipe;
+	char fault[128];
 
 	/* Until the end is reached: */
 	int source;
 	int spool;
 	ZSTD_DStream *unpacker;
+	uint64_t packed_size;
+	bool inside_frame;
 	uint8_t *buffer; /* two of BUFFER_BYTES: as read, and unpacked */
 };
 
@@ -71,7 +76,8 @@ void input_unref(struct input *input)
 static int append_to_spool(struct input *input, const uint8_t *bytes, size_t size, struct ptbuf_error *error)
 {
 	if (size > input->mapped - input->size)
-		return FAIL(error, -EFBIG, "%s is longer than %zu GiB", input->name, input->mapped >> 30);
+		return FAIL(error, -EFBIG, "%s is longer than %s, the limit for a pipe or a compressed file",
+			    input->name, format_size(input->mapped).text);
 	while (size) {
 		ssize_t written = write(input->spool, bytes, size);
 		if (written < 0)
@@ -89,13 +95,27 @@ static int unpack_to_spool(struct input *input, size_t size, struct ptbuf_error 
 	ZSTD_outBuffer plain;
 	do {
 		plain = (ZSTD_outBuffer){ input->buffer + BUFFER_BYTES, BUFFER_BYTES, 0 };
+		size_t start = packed.pos;
 		size_t result = ZSTD_decompressStream(input->unpacker, &plain, &packed);
-		if (ZSTD_isError(result))
-			return FAIL(error, -EBADMSG, "cannot unpack %s: %s", input->name, ZSTD_getErrorName(result));
+		if (ZSTD_isError(result)) {
+			snprintf(input->fault, sizeof(input->fault), "is damaged near offset %" PRIu64 " (zstd: %s)",
+				 input->packed_size + packed.pos, ZSTD_getErrorName(result));
+			return 0;
+		}
+		if (packed.pos > start || plain.pos)
+			input->inside_frame = result;
+		if (unpacks_too_far(input->packed_size + size, input->size))
+			return FAIL(error, -E2BIG,
+				    "%s unpacks to more than %d times its size, which is the limit: if that is right, "
+				    "unpack it with zstd -d",
+				    input->name, LIMIT_UNPACKED_RATIO);
 		int r = append_to_spool(input, plain.dst, plain.pos, error);
 		if (r < 0)
 			return r;
 	} while (packed.pos < packed.size || plain.pos == plain.size);
+	input->packed_size += size;
+	if (!size && input->inside_frame)
+		snprintf(input->fault, sizeof(input->fault), "is truncated at offset %" PRIu64, input->packed_size);
 	return 0;
 }
 
@@ -118,7 +138,7 @@ static int read_once(struct input *input, struct ptbuf_error *error)
 	}
 	int r = input->unpacker ? unpack_to_spool(input, size, error)
 				: append_to_spool(input, input->buffer, size, error);
-	if (!got)
+	if (!got || *input->fault)
 		stop_reading(input);
 	return r;
 }
@@ -149,8 +169,11 @@ static int start_spool(struct input *input, struct ptbuf_error *error)
 		return FAIL_ERRNO(error, "cannot keep a copy of %s in %s (set TMPDIR)", input->name, directory);
 	unlink(path);
 
-	/* The mapping reaches far past the end, for the file to grow into. ulimit -v may allow less. */
-	for (size_t size = SPOOL_LIMIT; size >= BUFFER_BYTES; size /= 2) {
+	/* The mapping reaches far past the end, for the file to grow into. Under ulimit -v it leaves room for the
+	 * decode. */
+	struct rlimit memory = { .rlim_cur = RLIM_INFINITY };
+	getrlimit(RLIMIT_AS, &memory);
+	for (size_t size = MIN(LIMIT_SPOOLED_BYTES, memory.rlim_cur / 4); size >= BUFFER_BYTES; size /= 2) {
 		void *base = mmap(NULL, size, PROT_READ, MAP_SHARED, input->spool, 0);
 		if (base != MAP_FAILED) {
 			input->base = base;
@@ -208,6 +231,11 @@ int input_open(const char *path, struct input **ret, struct ptbuf_error *error)
 struct cursor input_bytes(const struct input *input)
 {
 	return (struct cursor){ .next = input->base, .left = input->size };
+}
+
+const char *input_fault(const struct input *input)
+{
+	return *input->fault ? input->fault : NULL;
 }
 
 bool input_is_pipe(const struct input *input)

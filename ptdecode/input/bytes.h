@@ -24,6 +24,9 @@ int input_need(struct input *input, uint64_t size, struct ptbuf_error *error);
 /* All that has been read so far. */
 struct cursor input_bytes(const struct input *input);
 
+/* Why a compressed input ended early, in words that follow its name; or NULL. */
+const char *input_fault(const struct input *input);
+
 bool input_is_pipe(const struct input *input);
 
 /* Opens a regular file for reading, and never waits on or touches anything else: -EINVAL for a FIFO or a device. */

@@ -35,6 +35,8 @@ struct trace_facts {
 	const char *path;    /* never NULL: the trace's own, or "standard input" */
 	const char *source;  /* "hw", "soft" or "sample" */
 	const char *mode;    /* "full" or "snapshot" */
+	const char *event;   /* in perf's spelling */
+	const char *filter;  /* as typed */
 	const char *session; /* its name */
 	const char *command; /* the words, with spaces between */
 	const char *trigger; /* what caused a snapshot, as typed: "crash", "slow:f:10ms" */
@@ -43,6 +45,7 @@ struct trace_facts {
 	int32_t trigger_tid;       /* 0 when unknown */
 	const char *host;
 	int32_t first_pid; /* of the command or the target; 0 when unknown */
+	bool sampled;      /* it holds samples and no PT trace, so it has no streams */
 	bool slowed;       /* times are those of a run that recording slowed down */
 
 	VEC(struct trace_end) ends; /* in the order in which they happened */

@@ -12,6 +12,8 @@
 
 enum {
 	PERF_RECORD_HEADER_TRACING_DATA = 66,
+	MAX_DAMAGE_WARNINGS = 8,
+	SEARCH_BYTES = 64 * KIB,
 	PERF_RECORD_TYPE_LIMIT = 256, /* far above any in use */
 	CHECKSUM_RECORD_BYTES = sizeof(struct trace_record) + sizeof(struct trace_record_checksum),
 };
@@ -19,7 +21,7 @@ enum {
 /* The input's bytes in a range, waiting for them if need be; fewer at the end of the records. */
 static int fetch(struct trace *trace, uint64_t offset, uint64_t size, struct cursor *ret, struct ptbuf_error *error)
 {
-	uint64_t allowed = MIN(size, trace->limit - offset);
+	uint64_t allowed = MIN(size, trace->limit - MIN(offset, trace->limit));
 	int r = input_need(trace->input, offset + allowed, error);
 	*ret = cursor_slice(input_bytes(trace->input), offset, allowed);
 	ret->overrun |= allowed < size;
@@ -67,41 +69,75 @@ static bool is_setup(struct cursor record)
 	return type == PERF_RECORD_HEADER_ATTR || type == PERF_RECORD_AUXTRACE_INFO;
 }
 
+static int note_damage(struct trace *trace, uint64_t offset, uint64_t size)
+{
+	trace->damaged_bytes += size;
+	trace->facts.damaged = true;
+	if (++trace->damaged_places > MAX_DAMAGE_WARNINGS)
+		return 0;
+	return trace_warn(trace, "%s is damaged at offset %" PRIu64 ", somewhere in %s: decoding the rest",
+			  trace->facts.path, offset, format_size(size).text);
+}
+
 /* Takes in the records up to `end`. Of a damaged span only the set-up is used, since nothing decodes without it. */
 static int apply_span(struct trace *trace, uint64_t end, bool damaged, struct ptbuf_error *error)
 {
 	struct cursor span = cursor_slice(input_bytes(trace->input), trace->offset, end - trace->offset);
-	if (damaged) {
-		if (!trace->damaged_bytes)
-			trace->first_damage = trace->offset;
-		trace->damaged_bytes += span.left;
-		trace->facts.damaged = true;
-	}
+	if (damaged && span.left && note_damage(trace, trace->offset, span.left) < 0)
+		return FAIL_NO_MEMORY(error);
 	trace->offset = end;
 
 	for (uint64_t size; (size = record_size(span));) {
 		struct cursor record = cursor_take(&span, size);
 		int r = !damaged || is_setup(record) ? perf_read_record(trace, record, error) : 0;
+		if (r >= 0)
+			r = trace_check_limits(trace, error);
 		if (r < 0)
 			return r == -ENOMEM ? FAIL_NO_MEMORY(error) : r;
 	}
 	return 0;
 }
 
-/* Looks for a checksum record by its magic, for when the chain of sizes is broken. `ret` gets its end, or 0. */
-static int find_checksum(struct trace *trace, uint64_t *ret, struct ptbuf_error *error)
+/* Takes in all up to the end of the checksum record at `offset`. What that does not vouch for is damage. */
+static int apply_checked_span(struct trace *trace, uint64_t offset, struct cursor record, struct ptbuf_error *error)
 {
-	*ret = 0;
-	for (uint64_t offset = trace->offset;; offset++) {
-		struct cursor record;
-		struct trace_record_checksum checksum;
-		int r = fetch(trace, offset, CHECKSUM_RECORD_BYTES, &record, error);
-		if (r < 0 || record.overrun)
+	struct trace_record_checksum checksum = { 0 };
+	bool intact = read_checksum(record, &checksum) && checksum.size <= offset - trace->offset &&
+		      crc32c(0, record.next - checksum.size, checksum.size) == checksum.crc32c;
+	if (!intact)
+		return apply_span(trace, offset + record.left, true, error);
+
+	if (trace->events_crc32c && checksum.events_crc32c && checksum.events_crc32c != trace->events_crc32c) {
+		trace->events_crc32c = 0;
+		if (note_damage(trace, trace->events_section.offset, trace->events_section.size) < 0)
+			return FAIL_NO_MEMORY(error);
+	}
+	return apply_span(trace, offset - checksum.size, true, error)
+		       ?: apply_span(trace, offset + record.left, false, error);
+}
+
+/* Looks for a checksum record by its magic, for when the chain of sizes is broken. `ret` is empty when there is none.
+ */
+static int find_checksum(struct trace *trace, uint64_t *ret_offset, struct cursor *ret, struct ptbuf_error *error)
+{
+	static const struct trace_record start = { .header = { PERF_RECORD_HEADER_EVENT_TYPE, 0,
+							       CHECKSUM_RECORD_BYTES },
+						   .magic = TRACE_RECORD_MAGIC,
+						   .kind = TRACE_RECORD_CHECKSUM };
+	const size_t length = offsetof(struct trace_record, body_size);
+	for (uint64_t offset = trace->offset;; offset += SEARCH_BYTES - length) {
+		int r = fetch(trace, offset, SEARCH_BYTES, ret, error);
+		if (r < 0)
 			return r;
-		if (*record.next == PERF_RECORD_HEADER_EVENT_TYPE && read_checksum(record, &checksum)) {
-			*ret = offset + CHECKSUM_RECORD_BYTES;
-			return 0;
+		const uint8_t *found = ret->left ? memmem(ret->next, ret->left, &start, length) : NULL;
+		if (found) {
+			*ret_offset = offset + (found - ret->next);
+			r = fetch(trace, *ret_offset, CHECKSUM_RECORD_BYTES, ret, error);
 		}
+		if (ret->overrun)
+			ret->left = 0;
+		if (found || ret->overrun)
+			return r;
 	}
 }
 
@@ -112,18 +148,32 @@ static int warn_at_end(struct trace *trace, bool truncated)
 	VEC_FOREACH(stream, &trace->streams)
 		has_cpu_rings |= (*stream)->public.cpu >= 0;
 
-	if (trace->damaged_bytes && trace_warn(trace, "%s is damaged: left out %s, from offset %" PRIu64, path,
-					       format_size(trace->damaged_bytes).text, trace->first_damage) < 0)
+	if (trace->damaged_places > MAX_DAMAGE_WARNINGS &&
+	    trace_warn(trace, "%s is damaged in %s places, %s in all", path, format_count(trace->damaged_places).text,
+		       format_size(trace->damaged_bytes).text) < 0)
 		return -ENOMEM;
-	if (truncated && trace_warn(trace, "%s is truncated: decoding what is there", path) < 0)
+	if (truncated &&
+	    trace_warn(trace, "%s %s: decoding what is there", path, input_fault(trace->input) ?: "is truncated") < 0)
 		return -ENOMEM;
-	if (trace->lost_sideband &&
-	    trace_warn(trace, "%s lost sideband records: code may be missing and threads mixed up", path) < 0)
+	if (trace->lost_sideband && trace_warn(trace, "%s lost %s: code may be missing and threads mixed up", path,
+					       trace->has_pt ? "sideband records" : "samples or sideband records") < 0)
 		return -ENOMEM;
 	if (has_cpu_rings && !(trace->has_switches && trace->setup.has_time))
 		return trace_warn(trace, "%s has no %s, so threads that shared a CPU cannot be told apart", path,
 				  trace->setup.has_time ? "context-switch records" : "timestamps");
 	return 0;
+}
+
+static int finish(struct trace *trace, bool truncated, struct ptbuf_error *error)
+{
+	trace->facts.damaged |= truncated || trace->lost_sideband;
+	trace->complete = true;
+	/* The record that announces PT may be the one that was damaged. */
+	trace->has_pt |= trace->damaged_bytes && trace->streams.count;
+	if (!trace->has_pt && !trace->samples.count && (truncated || trace->damaged_bytes))
+		return FAIL(error, -EBADMSG, "%s is %s before its trace begins", trace->facts.path,
+			    truncated ? "truncated" : "damaged");
+	return streams_finish(trace, truncated) < 0 || warn_at_end(trace, truncated) < 0 ? FAIL_NO_MEMORY(error) : 0;
 }
 
 /* The last span has no checksum. It is whole up to `end`, where `rest` is a record that is cut short, or empty. */
@@ -133,7 +183,6 @@ static int read_last_span(struct trace *trace, uint64_t end, struct cursor rest,
 	bool is_nonsense = !rest.overrun;
 	bool ends_in_trace = rest.left > sizeof(struct perf_record_auxtrace) && *rest.next == PERF_RECORD_AUXTRACE;
 
-	trace->layout.data_end = end;
 	int r = apply_span(trace, ends_in_trace ? end + rest.left : end, false, error);
 	if (r >= 0 && is_nonsense)
 		r = apply_span(trace, available, true, error);
@@ -141,62 +190,60 @@ static int read_last_span(struct trace *trace, uint64_t end, struct cursor rest,
 		return r;
 
 	bool is_ours = trace->facts.origin == TRACE_FROM_PTD;
-	bool truncated = (!is_nonsense && end < available) ||
-			 (!trace->layout.is_pipe_layout && available < trace->limit) ||
-			 (is_ours && !trace->has_end_mark && !trace->damaged_bytes);
-	trace->facts.damaged |= truncated || trace->lost_sideband;
-	trace->complete = true;
-	if (!trace->has_pt && trace->facts.damaged)
-		return FAIL(error, -EBADMSG, "%s is %s before its trace begins", trace->facts.path,
-			    truncated ? "truncated" : "damaged");
-	return streams_finish(trace, truncated) < 0 || warn_at_end(trace, truncated) < 0 ? FAIL_NO_MEMORY(error) : 0;
+	return finish(trace,
+		      (!is_nonsense && end < available) || (!trace->is_pipe_layout && available < trace->limit) ||
+			      (is_ours && !trace->has_end_mark && !trace->damaged_bytes) || input_fault(trace->input),
+		      error);
 }
 
 static int read_span(struct trace *trace, struct ptbuf_error *error)
 {
-	struct cursor record;
+	struct cursor record, checksum_record = { 0 };
 	struct trace_record_checksum checksum;
-	uint64_t end = trace->offset;
+	uint64_t end = trace->offset, checksum_offset = 0;
 	for (;; end += record.left) {
 		int r = fetch_record(trace, end, &record, error);
 		if (r < 0)
 			return r;
 		if (record.overrun || !record.left)
 			break;
-		if (!read_checksum(record, &checksum))
-			continue;
-		/* What --pack adds to one of perf's files follows records that no checksum covers. */
-		uint64_t size = end - trace->offset;
-		if (checksum.size > size || (checksum.size < size && trace->facts.origin == TRACE_FROM_PTD))
+		if (read_checksum(record, &checksum) && checksum.size == end - trace->offset)
+			return apply_checked_span(trace, end, record, error);
+		if (read_checksum(record, &checksum))
 			break;
-		bool intact = crc32c(0, record.next - checksum.size, checksum.size) == checksum.crc32c;
-		r = apply_span(trace, end - checksum.size, false, error);
-		return r < 0 ? r : apply_span(trace, end + record.left, !intact, error);
 	}
 
-	uint64_t way_back = 0;
-	bool is_clean_end = record.overrun && !record.left;
-	int r = is_clean_end && trace->facts.origin != TRACE_FROM_PTD ? 0 : find_checksum(trace, &way_back, error);
+	bool is_clean_end = record.overrun && !record.left && trace->facts.origin != TRACE_FROM_PTD;
+	int r = is_clean_end ? 0 : find_checksum(trace, &checksum_offset, &checksum_record, error);
 	if (r < 0)
 		return r;
-	return way_back ? apply_span(trace, way_back, true, error) : read_last_span(trace, end, record, error);
+	return checksum_record.left ? apply_checked_span(trace, checksum_offset, checksum_record, error)
+				    : read_last_span(trace, end, record, error);
 }
 
 int perf_file_read_batch(struct trace *trace, struct ptbuf_error *error)
 {
-	bool may_be_live = trace->layout.is_pipe_layout && input_is_pipe(trace->input);
+	bool may_be_live = trace->is_pipe_layout && input_is_pipe(trace->input);
 	trace->round_ended = false;
 	do {
 		int r = read_span(trace, error);
+		if (r >= 0 && trace->has_end_mark && !trace->complete)
+			r = finish(trace, false, error);
 		if (r < 0)
 			return r;
 	} while (!trace->complete && !(may_be_live && trace->round_ended && trace->facts.origin == TRACE_FROM_PTD));
 
-	if (!trace->has_pt)
-		return FAIL(error, -ENODATA,
-			    "%s holds no Intel PT trace: record with ptctl, or perf record -e intel_pt//u",
-			    trace->facts.path);
-	return threads_settle(trace) < 0 ? FAIL_NO_MEMORY(error) : 0;
+	trace->facts.sampled = !trace->has_pt;
+	if (!trace->has_pt && trace->events.count)
+		trace->setup.has_time = trace->events.items[0].sample_type & PERF_SAMPLE_TIME;
+	if (!trace->has_pt && trace->facts.origin == TRACE_FROM_PERF)
+		trace->facts.source = "sample";
+	if (!trace->has_pt && !trace->samples.count && trace->facts.origin == TRACE_FROM_PERF)
+		return FAIL(
+			error, -ENODATA,
+			"%s holds no Intel PT trace and no samples: record with ptctl, or perf record -e intel_pt//u",
+			trace->facts.path);
+	return threads_settle(trace, error);
 }
 
 static int read_features(struct trace *trace, const struct perf_file_header *header)
@@ -215,6 +262,14 @@ static int read_features(struct trace *trace, const struct perf_file_header *hea
 	return 0;
 }
 
+/* Any number of events could name the same bytes, so they share an allowance. */
+static struct cursor take_ids(struct cursor file, struct perf_file_section section, uint64_t *allowance)
+{
+	struct cursor ids = cursor_slice(file, section.offset, MIN(section.size, *allowance));
+	*allowance -= ids.left;
+	return ids;
+}
+
 static int read_file_header(struct trace *trace, struct ptbuf_error *error)
 {
 	int r = input_need(trace->input, UINT64_MAX, error);
@@ -225,21 +280,37 @@ static int read_file_header(struct trace *trace, struct ptbuf_error *error)
 	struct cursor attrs = cursor_slice(file, header.attrs.offset, header.attrs.size);
 	if (!start.overrun && (header.size != sizeof(header) || header.attr_size <= sizeof(struct perf_file_section) ||
 			       header.data.size > INT64_MAX))
-		return FAIL(error, -EBADMSG, "%s has a damaged perf.data header", trace->facts.path);
+		return FAIL(error, -EBADMSG, "%s is damaged at offset 8, in its perf.data header", trace->facts.path);
 	if (start.overrun || attrs.overrun || header.data.offset > file.left)
 		return FAIL(error, -EBADMSG, "%s is truncated before its trace begins", trace->facts.path);
 
-	while (attrs.left >= header.attr_size) {
+	for (uint64_t id_bytes = LIMIT_EVENT_IDS * 2 * sizeof(uint64_t); attrs.left >= header.attr_size;) {
 		struct cursor attr = cursor_take(&attrs, header.attr_size - sizeof(struct perf_file_section));
 		struct perf_file_section ids = CURSOR_READ(&attrs, struct perf_file_section);
-		if (perf_read_attr(trace, attr, cursor_slice(file, ids.offset, ids.size)) < 0)
+		if (perf_read_attr(trace, attr, take_ids(file, ids, &id_bytes)) < 0)
 			return FAIL_NO_MEMORY(error);
+		trace->events_crc32c = crc32c(trace->events_crc32c, attr.next, attr.left);
+		r = trace_check_limits(trace, error);
+		if (r < 0)
+			return r;
 	}
+	trace->events_section = header.attrs;
 
 	/* perf fills in the size last, so a killed one leaves 0. */
-	trace->offset = trace->layout.data_start = header.data.offset;
+	trace->offset = header.data.offset;
 	trace->limit = header.data.size ? header.data.offset + header.data.size : UINT64_MAX;
 	return read_features(trace, &header) < 0 ? FAIL_NO_MEMORY(error) : 0;
+}
+
+/* With one byte of its magic wrong it is still no raw trace, although it holds one. */
+bool perf_file_is_recognised(struct cursor start)
+{
+	struct perf_pipe_header header = CURSOR_READ(&start, struct perf_pipe_header);
+	uint64_t wrong = header.magic ^ PERF_FILE_MAGIC;
+	if (!wrong)
+		return true;
+	return wrong >> (__builtin_ctzll(wrong) & ~7) <= UINT8_MAX &&
+	       (header.size == sizeof(struct perf_pipe_header) || header.size == sizeof(struct perf_file_header));
 }
 
 int perf_file_open(struct trace *trace, struct ptbuf_error *error)
@@ -251,10 +322,12 @@ int perf_file_open(struct trace *trace, struct ptbuf_error *error)
 	if (r < 0)
 		return r;
 
-	trace->layout.is_pipe_layout =
-		CURSOR_READ(&start, struct perf_pipe_header).size == sizeof(struct perf_pipe_header);
-	if (trace->layout.is_pipe_layout)
-		trace->offset = trace->layout.data_start = sizeof(struct perf_pipe_header);
+	struct perf_pipe_header header = CURSOR_READ(&start, struct perf_pipe_header);
+	if (header.magic != PERF_FILE_MAGIC && note_damage(trace, 0, sizeof(header.magic)) < 0)
+		return FAIL_NO_MEMORY(error);
+	trace->is_pipe_layout = header.size == sizeof(header);
+	if (trace->is_pipe_layout)
+		trace->offset = sizeof(struct perf_pipe_header);
 	else
 		r = read_file_header(trace, error);
 	return r < 0 ? r : perf_file_read_batch(trace, error);

@@ -11,7 +11,6 @@ enum {
 	PERF_FEATURE_CPUID = 9,
 	PERF_FEATURE_CMDLINE = 11,
 
-	PERF_BUILD_ID_BYTES = 20,
 	PERF_MISC_BUILD_ID_SIZE = 1 << 15,
 	MAX_COMMAND_WORDS = 4096,
 };
@@ -19,26 +18,14 @@ enum {
 int perf_read_attr(struct trace *trace, struct cursor bytes, struct cursor ids)
 {
 	struct perf_event_attr attr = CURSOR_READ(&bytes, struct perf_event_attr);
-	struct event_type type = { attr.type, attr.config, attr.sample_id_all ? attr.sample_type : 0,
-				   attr.exclude_kernel };
-	if (!VEC_PUSH(&trace->event_types, type))
+	if (!VEC_PUSH(&trace->events, attr))
 		return -ENOMEM;
-	trace->sample_types_differ |= type.sample_type != trace->event_types.items[0].sample_type;
+	const struct perf_event_attr *first = trace->events.items;
+	trace->sample_types_differ |= attr.sample_type != first->sample_type;
 
-	while (ids.left >= sizeof(uint64_t)) {
-		struct event_id *entry;
-		uint64_t id = CURSOR_READ(&ids, uint64_t);
-		HASH_FIND(hh, trace->event_ids, &id, sizeof(id), entry);
-		if (entry)
-			continue;
-		entry = trace_own(trace, malloc(sizeof(*entry)));
-		if (!entry)
+	while (ids.left >= sizeof(uint64_t) && HASH_COUNT(trace->event_ids) <= LIMIT_EVENT_IDS)
+		if (id_table_set(trace, &trace->event_ids, CURSOR_READ(&ids, uint64_t), trace->events.count - 1) < 0)
 			return -ENOMEM;
-		*entry = (struct event_id){ .id = id, .sample_type = type.sample_type };
-		HASH_ADD(hh, trace->event_ids, id, sizeof(id), entry);
-		if (!entry->hh.tbl)
-			return -ENOMEM;
-	}
 	return 0;
 }
 
@@ -51,7 +38,7 @@ int perf_read_build_id(struct trace *trace, struct cursor record)
 		uint8_t size;
 		uint8_t reserved[3];
 	} body = CURSOR_READ(&record, struct perf_build_id_record);
-	struct file_name *name = trace_file_name(trace, cursor_text(&record));
+	struct file_name *name = embedded_file_name(trace, cursor_text(&record));
 	if (!name)
 		return -ENOMEM;
 	name->build_id.size =
@@ -125,10 +112,10 @@ void perf_read_auxtrace_info(struct trace *trace, struct cursor record)
 		return;
 	cursor_read(&record, info, sizeof(info));
 
-	struct event_type pt = { 0 };
-	VEC_FOREACH(type, &trace->event_types)
-		if (type->pmu == info[PERF_PT_PMU_TYPE])
-			pt = *type;
+	struct perf_event_attr pt = { .exclude_kernel = true };
+	VEC_FOREACH(event, &trace->events)
+		if (event->type == info[PERF_PT_PMU_TYPE])
+			pt = *event;
 
 	struct trace_pt_setup *setup = &trace->setup;
 	uint64_t period_mask = info[PERF_PT_MTC_FREQ_BITS];
@@ -143,9 +130,10 @@ void perf_read_auxtrace_info(struct trace *trace, struct cursor record)
 	setup->max_nonturbo_ratio = info[PERF_PT_MAX_NONTURBO_RATIO];
 	setup->has_mtc = pt.config & info[PERF_PT_MTC_BIT];
 	setup->has_cyc = pt.config & info[PERF_PT_CYC_BIT];
-	setup->traces_kernel = !pt.excludes_kernel;
+	setup->traces_kernel = !pt.exclude_kernel;
 
 	trace->has_pt = true;
+	trace->has_cpu_rings = info[PERF_PT_PER_CPU_MMAPS];
 	trace->has_switches = info[PERF_PT_HAVE_SCHED_SWITCH] > 1;
 	if (trace->facts.origin == TRACE_FROM_PERF) {
 		trace->has_overlapping_snapshots = info[PERF_PT_SNAPSHOT_MODE];

@@ -10,21 +10,28 @@ enum {
 	PERF_RECORD_HEADER_FEATURE = 80,
 	PERF_RECORD_COMPRESSED = 81,
 	PERF_RECORD_COMPRESSED2 = 83,
-	MMAP2_BUILD_ID_BYTES = 20,
 };
 
-/* The fields that sample_id_all puts at the end of a record. */
-static struct pending_event read_sample_id(const struct trace *trace, struct cursor record)
+/* Where events differ in their fields, the id is the last word. -1 when there is no event. */
+static int event_of_record(const struct trace *trace, struct cursor record)
+{
+	struct cursor last = cursor_slice(record, record.left - sizeof(uint64_t), sizeof(uint64_t));
+	if (!trace->events.count)
+		return -1;
+	int index = trace->sample_types_differ ? trace_event_by_id(trace, CURSOR_READ(&last, uint64_t)) : 0;
+	return MAX(index, 0);
+}
+
+/* The fields that sample_id_all puts at the end of a record. `ret_id` gets the event's id, or 0. */
+static struct pending_event read_sample_id(const struct trace *trace, struct cursor record, uint64_t *ret_id)
 {
 	struct pending_event event = { .pid = -1, .tid = -1, .cpu = -1 };
-	uint64_t type = trace->event_types.count ? trace->event_types.items[0].sample_type : 0;
-	if (trace->sample_types_differ && record.left >= sizeof(uint64_t)) {
-		struct event_id *entry;
-		HASH_FIND(hh, trace->event_ids, record.next + record.left - sizeof(uint64_t), sizeof(uint64_t), entry);
-		type = entry ? entry->sample_type : type;
-	}
-	uint64_t ids = PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID;
-	type &= PERF_SAMPLE_TID | PERF_SAMPLE_TIME | ids | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;
+	int index = event_of_record(trace, record);
+	const struct perf_event_attr *attr = index >= 0 ? &trace->events.items[index] : NULL;
+	uint64_t type = attr && attr->sample_id_all ? attr->sample_type : 0;
+	*ret_id = 0;
+	type &= PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU |
+		PERF_SAMPLE_IDENTIFIER;
 	size_t size = __builtin_popcountll(type) * sizeof(uint64_t);
 	if (size + sizeof(struct perf_event_header) > record.left)
 		return event;
@@ -36,9 +43,14 @@ static struct pending_event read_sample_id(const struct trace *trace, struct cur
 	}
 	if (type & PERF_SAMPLE_TIME)
 		event.time = CURSOR_READ(&record, uint64_t);
-	cursor_take(&record, __builtin_popcountll(type & ids) * sizeof(uint64_t));
+	if (type & PERF_SAMPLE_ID)
+		*ret_id = CURSOR_READ(&record, uint64_t);
+	if (type & PERF_SAMPLE_STREAM_ID)
+		cursor_take(&record, sizeof(uint64_t));
 	if (type & PERF_SAMPLE_CPU)
-		event.cpu = CURSOR_READ(&record, int32_t);
+		event.cpu = (int32_t)CURSOR_READ(&record, uint64_t);
+	if (type & PERF_SAMPLE_IDENTIFIER)
+		*ret_id = CURSOR_READ(&record, uint64_t);
 	return event;
 }
 
@@ -47,15 +59,17 @@ static int read_mmap(struct trace *trace, struct perf_event_header header, struc
 	struct perf_record_mmap2 map = { .prot = PROT_EXEC };
 	cursor_read(&record, &map, header.type == PERF_RECORD_MMAP2 ? sizeof(map) : offsetof(typeof(map), major));
 	const char *path = cursor_text(&record);
-	if (record.overrun || header.misc & PERF_RECORD_MISC_MMAP_DATA || !map.length ||
-	    map.length > UINT64_MAX - map.start)
+	uint16_t mode = header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	if (record.overrun || header.misc & PERF_RECORD_MISC_MMAP_DATA || mode == PERF_RECORD_MISC_GUEST_KERNEL ||
+	    !map.length || map.length > UINT64_MAX - map.start)
 		return 0;
 
-	struct file_name *name = trace_file_name(trace, path);
+	struct file_name *name = embedded_file_name(trace, path);
 	if (!name)
 		return -ENOMEM;
 	struct code_change change = { .kind = CODE_MAPPED,
-				      .pid = map.pid,
+				      .pid = mode == PERF_RECORD_MISC_KERNEL ? -1 : (int32_t)map.pid,
+				      .names_before = trace->embedded_names,
 				      .time = time,
 				      .start = map.start,
 				      .size = map.length,
@@ -63,7 +77,7 @@ static int read_mmap(struct trace *trace, struct perf_event_header header, struc
 				      .path = name->path };
 	if (header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
 		const uint8_t *field = (const uint8_t *)&map + offsetof(typeof(map), major);
-		change.build_id.size = MIN(field[0], MMAP2_BUILD_ID_BYTES);
+		change.build_id.size = MIN(field[0], PERF_BUILD_ID_BYTES);
 		memcpy(change.build_id.bytes, field + sizeof(uint32_t), change.build_id.size);
 	} else {
 		change.inode = map.inode;
@@ -119,8 +133,11 @@ static int read_auxtrace(struct trace *trace, struct perf_event_header header, s
 
 static int read_sideband(struct trace *trace, struct perf_event_header header, struct cursor record)
 {
-	struct pending_event event = read_sample_id(trace, record);
 	struct cursor body = cursor_slice(record, sizeof(header), record.left - sizeof(header));
+	if (header.type == PERF_RECORD_SAMPLE)
+		return samples_read(trace, header, body);
+	uint64_t id;
+	struct pending_event event = read_sample_id(trace, record, &id);
 
 	switch (header.type) {
 	case PERF_RECORD_MMAP:
@@ -143,8 +160,14 @@ static int read_sideband(struct trace *trace, struct perf_event_header header, s
 	case PERF_RECORD_AUX:
 		return read_aux(trace, body, event);
 	case PERF_RECORD_LOST:
-		trace->lost_sideband = true;
-		return 0;
+	case PERF_RECORD_LOST_SAMPLES: {
+		trace->lost_sideband |= header.type == PERF_RECORD_LOST;
+		cursor_take(&body, header.type == PERF_RECORD_LOST ? sizeof(id) : 0);
+		struct trace_sample_loss loss = { event.time, 0, CURSOR_READ(&body, uint64_t), TRACE_BREAK_RING_FULL };
+		return trace->has_pt ? 0 : samples_add_loss(trace, loss);
+	}
+	case PERF_RECORD_AUX_OUTPUT_HW_ID:
+		return id_table_set(trace, &trace->hw_ids, CURSOR_READ(&body, uint8_t), trace_event_by_id(trace, id));
 	default:
 		return 0;
 	}
@@ -163,6 +186,10 @@ static int read_compressed(struct trace *trace, struct cursor packed, struct ptb
 		to = (ZSTD_outBuffer){ trace->unpacked.items, trace->unpacked.capacity, trace->unpacked.count };
 		if (ZSTD_isError(ZSTD_decompressStream(trace->unpacker, &to, &from)))
 			return FAIL(error, -EBADMSG, "%s has damaged compressed records", trace->facts.path);
+		trace->unpacked_bytes += to.pos - trace->unpacked.count;
+		if (unpacks_too_far(trace->offset, trace->unpacked_bytes))
+			return FAIL(error, -E2BIG, "%s unpacks to more than %d times its size, which is the limit",
+				    trace->facts.path, LIMIT_UNPACKED_RATIO);
 
 		struct cursor records = { .next = to.dst, .left = to.pos };
 		for (;;) {
@@ -176,6 +203,9 @@ static int read_compressed(struct trace *trace, struct cursor packed, struct ptb
 		}
 		memmove(to.dst, records.next, records.left);
 		trace->unpacked.count = records.left;
+		int r = trace_check_limits(trace, error);
+		if (r < 0)
+			return r;
 	} while (from.pos < from.size || to.pos == to.size);
 	return 0;
 }
@@ -188,9 +218,10 @@ int perf_read_record(struct trace *trace, struct cursor record, struct ptbuf_err
 	if (body.overrun)
 		return 0;
 
-	switch (header.type) {
-	case PERF_RECORD_HEADER_EVENT_TYPE:
+	if (header.type == PERF_RECORD_HEADER_EVENT_TYPE)
 		return private_read_record(trace, record, error);
+	trace->recording_began = true;
+	switch (header.type) {
 	case PERF_RECORD_AUXTRACE:
 		return read_auxtrace(trace, header, record);
 	case PERF_RECORD_AUXTRACE_INFO:

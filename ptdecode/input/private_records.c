@@ -6,7 +6,9 @@
 #include "base/error.h"
 #include "ptdecode/input/reader.h"
 
-#define MAX_EMBEDDED_FILE_BYTES (64 * GIB)
+enum {
+	RECENT_ENDS = 1024
+};
 
 unsigned private_record_split(struct cursor record, struct cursor *ret_body, struct cursor *ret_tail)
 {
@@ -33,6 +35,7 @@ static int read_info(struct trace *trace, struct cursor body, struct cursor tail
 	if (facts->origin == TRACE_FROM_PTD)
 		return 0;
 
+	trace->recording_began = true;
 	facts->origin = TRACE_FROM_PTD;
 	facts->mode = info.flags & TRACE_INFO_SNAPSHOT ? "snapshot" : "full";
 	facts->slowed = info.flags & TRACE_INFO_SLOWED;
@@ -45,7 +48,11 @@ static int read_info(struct trace *trace, struct cursor body, struct cursor tail
 	const struct {
 		const char *key;
 		const char **field;
-	} texts[] = { { "source", &facts->source }, { "session", &facts->session }, { "host", &facts->host } };
+	} texts[] = { { "source", &facts->source },
+		      { "event", &facts->event },
+		      { "filter", &facts->filter },
+		      { "session", &facts->session },
+		      { "host", &facts->host } };
 	while (tail.left) {
 		const char *entry = cursor_text(&tail), *value = value_of(entry, "arg");
 		if (value && trace_add_command_word(trace, value) < 0)
@@ -57,56 +64,6 @@ static int read_info(struct trace *trace, struct cursor body, struct cursor tail
 		}
 	}
 	return 0;
-}
-
-static struct embedded_file read_image(struct cursor body)
-{
-	struct trace_record_image image = CURSOR_READ(&body, struct trace_record_image);
-	struct embedded_file file = { .id = image.image_id,
-				      .size = MIN(image.file_size, MAX_EMBEDDED_FILE_BYTES),
-				      .flags = image.flags,
-				      .build_id.size = MIN(image.build_id_size, TRACE_BUILD_ID_MAX) };
-	memcpy(file.build_id.bytes, image.build_id, file.build_id.size);
-	return file;
-}
-
-/* Passes over a range that is another file's, or that breaks the rules: its code is then missing. */
-static int add_range(struct embedded_file *file, struct cursor body, struct cursor tail)
-{
-	struct trace_record_image_range range = CURSOR_READ(&body, struct trace_record_image_range);
-	uint64_t floor = file->ranges.count ? VEC_LAST(&file->ranges)->offset + VEC_LAST(&file->ranges)->size : 0;
-	if (range.image_id != file->id || range.file_offset < floor || range.file_offset > file->size || !range.size ||
-	    range.size > MIN(file->size - range.file_offset, TRACE_RANGE_MAX))
-		return 0;
-	return VEC_PUSH(&file->ranges, (struct packed_range){ range.file_offset, range.size, tail.next, tail.left })
-		       ? 0
-		       : -ENOMEM;
-}
-
-int embedded_file_parse(struct cursor bytes, struct embedded_file *ret)
-{
-	struct embedded_file file = { 0 };
-	for (;;) {
-		struct cursor peek = bytes, body, tail;
-		uint16_t size = CURSOR_READ(&peek, struct perf_event_header).size;
-		unsigned kind = private_record_split(cursor_take(&bytes, size), &body, &tail);
-		if (!kind)
-			break;
-		if (kind == TRACE_RECORD_IMAGE && !file.size)
-			file = read_image(body);
-		if (kind == TRACE_RECORD_IMAGE_RANGE && add_range(&file, body, tail) < 0) {
-			VEC_FREE(&file.ranges);
-			return -ENOMEM;
-		}
-	}
-	*ret = file;
-	return 0;
-}
-
-static int read_image_name(struct trace *trace, struct cursor body, struct cursor tail)
-{
-	struct file_name *name = trace_file_name(trace, cursor_text(&tail));
-	return name && VEC_PUSH(&name->images, CURSOR_READ(&body, struct trace_record_image_name)) ? 0 : -ENOMEM;
 }
 
 static int read_jit(struct trace *trace, struct cursor body, struct cursor tail)
@@ -146,14 +103,16 @@ static int read_loss(struct trace *trace, struct cursor body)
 	bool is_known = record.cause && record.cause < ARRAY_LENGTH(causes);
 	struct loss loss = { record.position, is_known ? causes[record.cause] : TRACE_BREAK_TRACING_OFF, record.bytes,
 			     record.duration };
+	if (!trace->has_pt && !trace->damaged_bytes)
+		return samples_add_loss(trace, (struct trace_sample_loss){ record.time, loss.ns, 0, loss.cause });
 	return streams_add_loss(trace, (struct stream_key){ record.ring, record.cpu, record.tid }, loss);
 }
 
 /* A crash comes as a TRIGGER and perhaps an EXIT, in either order. They make one end. */
 static struct trace_end *end_by_signal(struct trace *trace, int32_t pid)
 {
-	for (size_t i = trace->facts.ends.count; i-- > 0;) {
-		struct trace_end *end = &trace->facts.ends.items[i];
+	for (size_t age = 0; age < MIN(trace->facts.ends.count, RECENT_ENDS); age++) {
+		struct trace_end *end = VEC_LAST(&trace->facts.ends) - age;
 		if (end->pid == pid)
 			return end->signal ? end : NULL;
 	}
@@ -227,6 +186,9 @@ int private_read_record(struct trace *trace, struct cursor record, struct ptbuf_
 {
 	struct cursor body, tail;
 	unsigned kind = private_record_split(record, &body, &tail);
+	if (!kind || kind == TRACE_RECORD_CHECKSUM)
+		return 0;
+	trace->kept_records++;
 	switch (kind) {
 	case TRACE_RECORD_INFO:
 		return read_info(trace, body, tail, error);
@@ -234,15 +196,11 @@ int private_read_record(struct trace *trace, struct cursor record, struct ptbuf_
 		trace->has_end_mark = true;
 		return 0;
 	case TRACE_RECORD_IMAGE:
-	case TRACE_RECORD_IMAGE_LINK: {
-		struct embedded_file file = read_image(body);
-		file.link = kind == TRACE_RECORD_IMAGE_LINK ? cursor_text(&tail) : NULL;
-		return VEC_PUSH(&trace->files, file) ? 0 : -ENOMEM;
-	}
+	case TRACE_RECORD_IMAGE_LINK:
 	case TRACE_RECORD_IMAGE_RANGE:
-		return trace->files.count ? add_range(VEC_LAST(&trace->files), body, tail) : 0;
 	case TRACE_RECORD_IMAGE_NAME:
-		return read_image_name(trace, body, tail);
+	case TRACE_RECORD_PLACEMENT:
+		return embedded_read_record(trace, kind, body, tail);
 	case TRACE_RECORD_JIT:
 		return read_jit(trace, body, tail);
 	case TRACE_RECORD_FILTER:
@@ -257,6 +215,6 @@ int private_read_record(struct trace *trace, struct cursor record, struct ptbuf_
 	case TRACE_RECORD_UNTRACED:
 		return read_untraced(trace, body, tail);
 	default:
-		return 0;
+		return VEC_PUSH(&trace->extra_records, (struct trace_extra_record){ kind, body, tail }) ? 0 : -ENOMEM;
 	}
 }

@@ -6,6 +6,8 @@
 #include <zstd.h>
 
 #include "ptdecode/input/facts.h"
+#include "ptdecode/input/limits.h"
+#include "ptdecode/input/samples.h"
 #include "ptdecode/input/sideband.h"
 
 /* From `since` on, this thread writes to a ring. */
@@ -63,6 +65,7 @@ struct pending_event {
 		PENDING_RENAME,
 		PENDING_EXEC,
 		PENDING_CODE,
+		PENDING_SAMPLE,
 	} kind;
 	int32_t pid, tid, cpu;
 	uint64_t time;
@@ -74,26 +77,27 @@ struct pending_event {
 		} parent;
 		const char *comm;
 		size_t change; /* in `pending_changes` */
+		size_t sample; /* in `samples` */
 	};
 };
 
-struct event_type {
-	uint32_t pmu;
-	uint64_t config;
-	uint64_t sample_type; /* 0 when its records have no sample id */
-	bool excludes_kernel;
+/* An entry of a table from the file's own numbers to indices. */
+struct id_entry {
+	uint64_t id;
+	int index;
+	UT_hash_handle hh;
 };
 
-struct event_id {
-	uint64_t id;
-	uint64_t sample_type;
-	UT_hash_handle hh;
+struct named_copy {
+	uint32_t order; /* among all of the trace's names, from 1 */
+	uint32_t file;
+	uint64_t inode;
 };
 
 struct file_name {
 	const char *path;
 	struct build_id build_id;
-	VEC(struct trace_record_image_name) images;
+	VEC(struct named_copy) recorded, packed;
 	UT_hash_handle hh;
 };
 
@@ -104,25 +108,36 @@ struct trace {
 	struct trace_pt_setup setup;
 	VEC(void *) owned;
 
-	struct trace_layout_offsets layout;
+	bool is_pipe_layout;
 	uint64_t offset; /* of the next record */
 	uint64_t limit;  /* where the header says that the records end */
 	bool complete;
+	bool recording_began; /* a record has come that is not one of --pack's */
 	bool has_pt;
+	bool has_cpu_rings;
 	bool has_end_mark;
 	bool round_ended;
 	bool has_overlapping_snapshots;
 	bool has_switches;
 	bool lost_sideband;
 	uint64_t damaged_bytes;
-	uint64_t first_damage;
+	uint64_t damaged_places;
+	uint32_t events_crc32c; /* of the header's events; 0 once it has been found wrong */
+	struct perf_file_section events_section;
+	uint64_t kept_records;
 	bool damage_shown; /* as a break in some stream */
 	ZSTD_DStream *unpacker;
 	VEC(uint8_t) unpacked;
+	uint64_t unpacked_bytes;
 
-	VEC(struct event_type) event_types;
-	struct event_id *event_ids;
+	VEC(struct perf_event_attr) events;
+	struct id_entry *event_ids;
+	struct id_entry *hw_ids;
 	bool sample_types_differ;
+	VEC(struct trace_sample) samples;
+	size_t samples_settled;
+	VEC(struct trace_sample_loss) sample_losses;
+	VEC(struct trace_extra_record) extra_records;
 
 	VEC(struct stream *) streams;
 	struct stream *streams_by_key;
@@ -136,17 +151,33 @@ struct trace {
 	uint32_t last_process;
 
 	VEC(struct embedded_file) files;
+	struct id_entry *file_ids;
 	struct file_name *names;
+	uint32_t embedded_names;
 };
 
 /* trace.c. These hand memory to the trace; NULL when it ran out. */
 void *trace_own(struct trace *trace, void *memory);
 const char *trace_printable(struct trace *trace, const char *text);
-struct file_name *trace_file_name(struct trace *trace, const char *path);
 int trace_warn(struct trace *trace, const char *format, ...) PRINTF_LIKE(2, 3);
 int trace_add_command_word(struct trace *trace, const char *word);
+int id_table_set(struct trace *trace, struct id_entry **table, uint64_t id, int index);
+int id_table_find(const struct id_entry *table, uint64_t id); /* -1 when it is not there */
+/* Refuses a trace that has outgrown one of limits.h. */
+int trace_check_limits(const struct trace *trace, struct ptbuf_error *error);
+
+/* embedded.c */
+struct file_name *embedded_file_name(struct trace *trace, const char *path); /* NULL when memory ran out */
+int embedded_read_record(struct trace *trace, unsigned kind, struct cursor body, struct cursor tail);
+void embedded_free(struct trace *trace);
+
+/* samples.c */
+int samples_read(struct trace *trace, struct perf_event_header header, struct cursor body);
+int samples_add_loss(struct trace *trace, struct trace_sample_loss loss);
+void samples_settle(struct trace *trace);
 
 /* perf_file.c */
+bool perf_file_is_recognised(struct cursor start);
 int perf_file_open(struct trace *trace, struct ptbuf_error *error);
 int perf_file_read_batch(struct trace *trace, struct ptbuf_error *error);
 
@@ -164,6 +195,7 @@ unsigned private_record_split(struct cursor record, struct cursor *ret_body, str
 
 /* streams.c */
 int streams_add_piece(struct trace *trace, const struct perf_record_auxtrace *record, struct cursor bytes);
+int streams_add_sample(struct trace *trace, const struct pending_event *sample, struct cursor bytes);
 int streams_add_loss(struct trace *trace, struct stream_key key, struct loss loss);
 int streams_finish(struct trace *trace, bool truncated);
 void streams_free(struct trace *trace);
@@ -171,5 +203,5 @@ void streams_free(struct trace *trace);
 /* threads.c */
 int threads_queue(struct trace *trace, struct pending_event event);
 int threads_queue_code(struct trace *trace, int32_t tid, const struct code_change *change);
-int threads_settle(struct trace *trace);
+int threads_settle(struct trace *trace, struct ptbuf_error *error);
 void threads_free(struct trace *trace);

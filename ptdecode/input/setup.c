@@ -8,7 +8,7 @@
 
 int split_file_range(char *argument, struct file_range *ret, struct ptbuf_error *error)
 {
-	struct file_range range = { .to = UINT64_MAX };
+	struct file_range range = WHOLE_FILE;
 	char *colon = strrchr(argument, ':');
 	if (colon && !strchr(colon, '/') && access(argument, F_OK) < 0) {
 		*colon = '\0';

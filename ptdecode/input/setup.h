@@ -15,5 +15,7 @@ struct file_range {
 	uint64_t to; /* exclusive; UINT64_MAX for the end of the file */
 };
 
+#define WHOLE_FILE ((struct file_range){ .to = UINT64_MAX })
+
 /* Cuts ":FROM[-TO]" off `argument`, unless it has none or is the name of a file as it stands. */
 int split_file_range(char *argument, struct file_range *ret, struct ptbuf_error *error);

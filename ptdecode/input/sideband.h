@@ -8,12 +8,16 @@
 
 enum {
 	TRACE_KERNEL_PROCESS = 0, /* the number of the process that stands for the kernel, and of unknown threads */
+	PERF_BUILD_ID_BYTES = 20,
 };
 
 struct build_id {
 	uint8_t size;
 	uint8_t bytes[TRACE_BUILD_ID_MAX];
 };
+
+/* perf cuts ids to 20 bytes, and old ones pad them to that. Two empty ids do not match. */
+bool build_id_matches(const struct build_id *a, const struct build_id *b);
 
 /* A piece of an embedded file, as one zstd frame inside the input. */
 struct packed_range {
@@ -26,7 +30,8 @@ struct packed_range {
 struct embedded_file {
 	uint64_t id;
 	uint64_t size;
-	uint32_t flags; /* enum trace_image_flag */
+	uint32_t flags;       /* enum trace_image_flag */
+	uint32_t fingerprint; /* of its ranges, to tell apart files of one name */
 	struct build_id build_id;
 	VEC(struct packed_range) ranges; /* ascending, apart, and inside `size` */
 	const char *link;                /* or they are in this shared file, relative to the trace's folder */
@@ -38,10 +43,12 @@ struct code_change {
 		CODE_EXECUTED,
 		CODE_MAPPED,
 		CODE_GENERATED, /* `bytes` are at `start` */
+		CODE_PLACED,    /* mapped for all processes, by the command line of a --pack */
 	} kind;
 	uint32_t process; /* as in trace_thread */
 	uint32_t parent;
 	int32_t pid;
+	uint32_t names_before; /* how many embedded names preceded its record */
 	uint64_t time;
 	uint64_t start;
 	uint64_t size;
@@ -57,8 +64,12 @@ size_t trace_code_change_count(const struct trace *trace);
 const struct code_change *trace_code_change(const struct trace *trace, size_t index);
 
 /* These return NULL when the trace has none. */
-const struct embedded_file *trace_embedded_file(const struct trace *trace, const char *path, uint64_t inode);
+const struct embedded_file *trace_embedded_file(const struct trace *trace, const struct code_change *change);
 const struct build_id *trace_build_id(const struct trace *trace, const char *path);
+
+/* Every file in the trace, mapped or not: --pack adds separate debug files too. */
+size_t trace_embedded_count(const struct trace *trace);
+const struct embedded_file *trace_embedded_at(const struct trace *trace, size_t index);
 
 /* Holds the bytes that frames and generated code point into. */
 struct input *trace_input(const struct trace *trace);
@@ -68,12 +79,3 @@ const char *trace_folder(const struct trace *trace);
 
 /* Reads the file that a `link` names into `ret`, whose ranges point into `bytes` and are the caller's to free. */
 int embedded_file_parse(struct cursor bytes, struct embedded_file *ret);
-
-/* Where the parts of a perf.data lie in the input, for copying it. */
-struct trace_layout_offsets {
-	bool is_pipe_layout;
-	uint64_t data_start;
-	uint64_t data_end; /* of the last whole record */
-};
-
-const struct trace_layout_offsets *trace_layout_offsets(const struct trace *trace);

@@ -5,17 +5,19 @@
 #include "ptdecode/input/reader.h"
 
 enum {
-	MAX_PADDING = 7
+	MAX_PADDING = 7,
+	SAMPLED_RING = INT32_MAX, /* the bytes in samples make streams of their own */
 };
 
 static struct stream *get_stream(struct trace *trace, struct stream_key key)
 {
 	/* perf's AUX records name a CPU or a thread, never the ring's number. */
-	if (trace->facts.origin != TRACE_FROM_PTD)
+	if (trace->facts.origin != TRACE_FROM_PTD && key.ring != SAMPLED_RING)
 		key.ring = 0;
-	if (key.cpu >= 0)
-		key.tid = -1;
+	key.cpu = MAX(key.cpu, -1);
+	key.tid = key.cpu >= 0 ? -1 : MAX(key.tid, -1);
 
+	trace->kept_records++;
 	struct stream *stream;
 	HASH_FIND(hh, trace->streams_by_key, &key, sizeof(key), stream);
 	if (stream)
@@ -23,7 +25,7 @@ static struct stream *get_stream(struct trace *trace, struct stream_key key)
 	stream = trace_own(trace, malloc(sizeof(*stream)));
 	if (!stream || !VEC_PUSH(&trace->streams, stream))
 		return NULL;
-	*stream = (struct stream){ .public = { .cpu = MAX(key.cpu, -1), .tid = MAX(key.tid, -1) }, .key = key };
+	*stream = (struct stream){ .public = { .cpu = key.cpu, .tid = key.tid }, .key = key };
 	HASH_ADD(hh, trace->streams_by_key, key, sizeof(key), stream);
 	return stream->hh.tbl ? stream : NULL;
 }
@@ -72,17 +74,38 @@ static size_t overlap(struct cursor older, struct cursor newer)
 	return 0;
 }
 
-/* perf's offsets are guesses in snapshot mode. It stops tracing for each snapshot, so even an overlap has a break. */
-static int add_snapshot_break(struct stream *stream, uint64_t offset, struct cursor *bytes)
+/* Cuts off what the last snapshot held. `on_overlap` is what lies between two that share bytes. */
+static int add_snapshot_break(struct stream *stream, bool may_be_whole, enum trace_break on_overlap,
+			      struct cursor *bytes)
 {
 	size_t repeated = overlap(stream->last_snapshot, *bytes);
-	bool is_whole = !stream->started && !offset && cursor_find_psb(*bytes) == bytes->next;
+	bool is_whole = may_be_whole && !stream->started && cursor_find_psb(*bytes) == bytes->next;
 	stream->last_snapshot = *bytes;
 	cursor_take(bytes, repeated);
 	if (is_whole || !bytes->left)
 		return 0;
-	return add_break(stream,
-			 (struct loss){ .cause = repeated ? TRACE_BREAK_TRACING_OFF : TRACE_BREAK_OVERWRITTEN });
+	return add_break(stream, (struct loss){ .cause = repeated ? on_overlap : TRACE_BREAK_OVERWRITTEN });
+}
+
+static uint64_t tsc_at(const struct trace_pt_setup *setup, uint64_t time)
+{
+	if (!setup->has_time || !setup->time_mult || !time)
+		return 0;
+	return ((unsigned __int128)(time - setup->time_zero) << setup->time_shift) / setup->time_mult;
+}
+
+/* The kernel takes a sample in an interrupt, so nothing of a program is missed between two. */
+int streams_add_sample(struct trace *trace, const struct pending_event *sample, struct cursor bytes)
+{
+	struct stream_key key = { SAMPLED_RING, trace->has_cpu_rings ? sample->cpu : -1, sample->tid };
+	struct stream *stream = get_stream(trace, key);
+	if (!stream)
+		return -ENOMEM;
+	size_t first_new_chunk = stream->public.chunks.count;
+	int r = add_snapshot_break(stream, false,
+				   trace->setup.traces_kernel ? TRACE_BREAK_TRACING_OFF : TRACE_CONTINUES, &bytes);
+	stream->started = true;
+	return r ?: add_bytes(stream, first_new_chunk, bytes, tsc_at(&trace->setup, sample->time));
 }
 
 /* Compares a piece's position with the end of the last, to find what no record tells of. */
@@ -117,8 +140,11 @@ int streams_add_piece(struct trace *trace, const struct perf_record_auxtrace *re
 
 	size_t first_new_chunk = stream->public.chunks.count;
 	uint64_t position = record->offset;
-	int r = trace->has_overlapping_snapshots ? add_snapshot_break(stream, position, &bytes)
-						 : check_position(trace, stream, position);
+	/* perf's offsets are guesses in snapshot mode. It stops tracing for each snapshot, so even an overlap has a
+	 * break. */
+	int r = trace->has_overlapping_snapshots
+			? add_snapshot_break(stream, !position, TRACE_BREAK_TRACING_OFF, &bytes)
+			: check_position(trace, stream, position);
 	stream->started = true;
 	stream->next_position = position + bytes.left;
 
@@ -144,7 +170,7 @@ int streams_finish(struct trace *trace, bool truncated)
 
 	/* Which ring these hit is not known, so they go to the newest. */
 	bool hidden_damage = trace->damaged_bytes && !trace->damage_shown;
-	if (!hidden_damage && !truncated)
+	if ((!hidden_damage && !truncated) || !trace->has_pt)
 		return 0;
 	struct stream *stream = trace->streams.count ? *VEC_LAST(&trace->streams)
 						     : get_stream(trace, (struct stream_key){ .cpu = -1, .tid = -1 });

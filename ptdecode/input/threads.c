@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* Plays the sideband in time order, to learn which threads and processes there were, and which ran where. */
-#include <errno.h>
-
+#include "base/error.h"
 #include "ptdecode/input/reader.h"
 #include "ptdecode/input/search.h"
 
 int threads_queue(struct trace *trace, struct pending_event event)
 {
-	event.order = trace->pending.count;
+	event.order = trace->kept_records++;
 	return VEC_PUSH(&trace->pending, event) ? 0 : -ENOMEM;
 }
 
@@ -125,11 +124,12 @@ static int play_switch(struct trace *trace, const struct pending_event *event, c
 	if (!cpu)
 		return -ENOMEM;
 
-	/* A thread that leaves without having come must have come after the last thing known. */
+	/*
+	 * The kernel turns tracing on between the switch-out and the switch-in, so a turn starts when the last one
+	 * ended. A thread that leaves without having come must also have come after the last thing known.
+	 */
 	bool leaves = event->kind != PENDING_SWITCH_IN;
-	uint64_t since = leaves      ? cpu->last_switch + 1
-			 : cpu->idle ? cpu->last_switch / 2 + event->time / 2 + 1
-				     : event->time;
+	uint64_t since = leaves || cpu->idle ? cpu->last_switch + 1 : event->time;
 	if (thread != latest(cpu) && !start_turn(cpu, MIN(since, event->time), thread))
 		return -ENOMEM;
 	cpu->idle = leaves;
@@ -142,6 +142,11 @@ static int play(struct trace *trace, const struct pending_event *event)
 	bool is_switch = event->kind == PENDING_SWITCH_IN || event->kind == PENDING_SWITCH_OUT;
 	if (event->kind == PENDING_CODE && event->pid < 0)
 		return add_change(trace, NULL, trace->pending_changes.items[event->change]);
+	if (event->kind == PENDING_SAMPLE) {
+		struct thread *sampled = get_thread(trace, event->pid, event->tid, event->time);
+		trace->samples.items[event->sample].thread = sampled ? &sampled->public : NULL;
+		return sampled ? 0 : -ENOMEM;
+	}
 	/* A thread that is exiting has no tid any more, and the idle task runs no user code. */
 	if (event->tid < 0 || (is_switch && (event->cpu < 0 || (!event->tid && !trace->setup.traces_kernel))))
 		return 0;
@@ -193,18 +198,30 @@ static int find_timeline(struct trace *trace, struct stream *stream)
 	return 0;
 }
 
-int threads_settle(struct trace *trace)
+static bool is_in_order(const struct trace *trace)
 {
-	VEC_SORT(&trace->pending, compare_events);
-	VEC_FOREACH(event, &trace->pending)
-		if (play(trace, event) < 0)
-			return -ENOMEM;
+	for (size_t i = 1; i < trace->pending.count; i++)
+		if (trace->pending.items[i].time < trace->pending.items[i - 1].time)
+			return false;
+	return true;
+}
+
+int threads_settle(struct trace *trace, struct ptbuf_error *error)
+{
+	if (!is_in_order(trace))
+		VEC_SORT(&trace->pending, compare_events);
+	VEC_FOREACH(event, &trace->pending) {
+		int r = play(trace, event) < 0 ? FAIL_NO_MEMORY(error) : trace_check_limits(trace, error);
+		if (r < 0)
+			return r;
+	}
+	samples_settle(trace);
 	VEC_FREE(&trace->pending);
 	VEC_FREE(&trace->pending_changes);
 
 	VEC_FOREACH(stream, &trace->streams)
 		if (find_timeline(trace, *stream) < 0)
-			return -ENOMEM;
+			return FAIL_NO_MEMORY(error);
 	return 0;
 }
 

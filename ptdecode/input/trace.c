@@ -5,11 +5,16 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "ptdecode/input/reader.h"
 #include "ptdecode/input/setup.h"
 
 /* Twice the longest distance between two PSBs that a CPU can be set to. */
 #define FIRST_PSB_LIMIT (128 * MIB)
+
+enum {
+	MAX_COMMAND_BYTES = 16 * KIB
+};
 
 void *trace_own(struct trace *trace, void *memory)
 {
@@ -39,6 +44,8 @@ int trace_warn(struct trace *trace, const char *format, ...)
 int trace_add_command_word(struct trace *trace, const char *word)
 {
 	char *joined, *before = (char *)trace->facts.command;
+	if (before && strlen(before) > MAX_COMMAND_BYTES)
+		return 0;
 	AUTO(freep) char *printable = text_printable(word, SIZE_MAX);
 	if (!printable || asprintf(&joined, "%s%s%s", before ?: "", before ? " " : "", printable) < 0)
 		return -ENOMEM;
@@ -47,23 +54,47 @@ int trace_add_command_word(struct trace *trace, const char *word)
 	return 0;
 }
 
-static struct file_name *find_name(const struct trace *trace, const char *path)
+int id_table_set(struct trace *trace, struct id_entry **table, uint64_t id, int index)
 {
-	struct file_name *name;
-	HASH_FIND_STR(trace->names, path, name);
-	return name;
+	struct id_entry *entry;
+	HASH_FIND(hh, *table, &id, sizeof(id), entry);
+	if (!entry) {
+		entry = trace_own(trace, malloc(sizeof(*entry)));
+		if (!entry)
+			return -ENOMEM;
+		entry->id = id;
+		HASH_ADD(hh, *table, id, sizeof(id), entry);
+	}
+	entry->index = index;
+	return entry->hh.tbl ? 0 : -ENOMEM;
 }
 
-struct file_name *trace_file_name(struct trace *trace, const char *path)
+int id_table_find(const struct id_entry *table, uint64_t id)
 {
-	struct file_name *name = find_name(trace, path);
-	if (name)
-		return name;
-	name = trace_own(trace, calloc(1, sizeof(*name)));
-	if (!name || !(name->path = trace_own(trace, strdup(path))))
-		return NULL;
-	HASH_ADD_KEYPTR(hh, trace->names, name->path, strlen(name->path), name);
-	return name->hh.tbl ? name : NULL;
+	const struct id_entry *entry;
+	HASH_FIND(hh, table, &id, sizeof(id), entry);
+	return entry ? entry->index : -1;
+}
+
+int trace_check_limits(const struct trace *trace, struct ptbuf_error *error)
+{
+	const struct {
+		size_t count, limit;
+		const char *what;
+	} limits[] = {
+		{ trace->events.count, LIMIT_EVENTS, "events" },
+		{ HASH_COUNT(trace->event_ids), LIMIT_EVENT_IDS, "event ids" },
+		{ trace->streams.count, LIMIT_RINGS, "rings" },
+		{ trace->threads.count, LIMIT_THREADS, "threads" },
+		{ MAX(trace->files.count, trace->embedded_names), LIMIT_EMBEDDED_NAMES, "embedded files" },
+		{ MAX(trace->changes.count, trace->pending_changes.count), LIMIT_MAPPINGS, "mappings" },
+		{ trace->kept_records, LIMIT_RECORDS, "records" },
+	};
+	for (size_t i = 0; i < ARRAY_LENGTH(limits); i++)
+		if (limits[i].count > limits[i].limit)
+			return FAIL(error, -E2BIG, "%s has more than %s %s, which is the limit: record less at a time",
+				    trace->facts.path, format_count(limits[i].limit).text, limits[i].what);
+	return 0;
 }
 
 void trace_close(struct trace *trace)
@@ -72,14 +103,13 @@ void trace_close(struct trace *trace)
 		return;
 	streams_free(trace);
 	threads_free(trace);
-	for (struct file_name *name = trace->names; name; name = name->hh.next)
-		VEC_FREE(&name->images);
-	HASH_CLEAR(hh, trace->names);
+	embedded_free(trace);
 	HASH_CLEAR(hh, trace->event_ids);
-	VEC_FOREACH(file, &trace->files)
-		VEC_FREE(&file->ranges);
-	VEC_FREE(&trace->files);
-	VEC_FREE(&trace->event_types);
+	HASH_CLEAR(hh, trace->hw_ids);
+	VEC_FREE(&trace->events);
+	VEC_FREE(&trace->samples);
+	VEC_FREE(&trace->sample_losses);
+	VEC_FREE(&trace->extra_records);
 	VEC_FREE(&trace->unpacked);
 	ZSTD_freeDStream(trace->unpacker);
 	free((char *)trace->facts.command);
@@ -106,11 +136,11 @@ static int trace_new(const char *path, struct trace **ret, struct ptbuf_error *e
 
 	int r = input_open(path, &trace->input, error);
 	if (r >= 0)
-		r = input_need(trace->input, sizeof(uint64_t), error);
+		r = input_need(trace->input, sizeof(struct perf_pipe_header), error);
 	if (r < 0)
 		return r;
 	if (!input_bytes(trace->input).left)
-		return FAIL(error, -ENODATA, "%s is empty", trace->facts.path);
+		return FAIL(error, -ENODATA, "%s %s", trace->facts.path, input_fault(trace->input) ?: "is empty");
 	*ret = TAKE(trace);
 	return 0;
 }
@@ -133,8 +163,13 @@ static int read_raw(struct trace *trace, struct file_range range, struct ptbuf_e
 		return r;
 	struct cursor bytes = cursor_slice(input_bytes(trace->input), range.from, range.to - range.from);
 	struct perf_record_auxtrace piece = { .cpu = -1, .tid = -1 };
-	trace->complete = true;
-	return streams_add_piece(trace, &piece, bytes) < 0 || threads_settle(trace) < 0 ? FAIL_NO_MEMORY(error) : 0;
+	trace->complete = trace->has_pt = true;
+	const char *fault = input_fault(trace->input);
+	trace->facts.damaged = fault;
+	if (streams_add_piece(trace, &piece, bytes) < 0 || streams_finish(trace, fault) < 0 ||
+	    (fault && trace_warn(trace, "%s %s: decoding what is there", path, fault) < 0))
+		return FAIL_NO_MEMORY(error);
+	return threads_settle(trace, error);
 }
 
 int trace_open(const char *path, struct trace **ret, struct ptbuf_error *error)
@@ -145,13 +180,12 @@ int trace_open(const char *path, struct trace **ret, struct ptbuf_error *error)
 		return r;
 
 	struct cursor bytes = input_bytes(trace->input);
-	uint64_t magic = CURSOR_READ(&bytes, uint64_t);
-	if (magic == PERF_FILE_MAGIC)
+	if (perf_file_is_recognised(bytes))
 		r = perf_file_open(trace, error);
-	else if (memcmp(&magic, ELFMAG, SELFMAG) == 0)
+	else if (bytes.left >= SELFMAG && memcmp(bytes.next, ELFMAG, SELFMAG) == 0)
 		r = FAIL(error, -EBADMSG, "%s is a program, not a trace: programs go after --elf", trace->facts.path);
 	else
-		r = read_raw(trace, (struct file_range){ .to = UINT64_MAX }, error);
+		r = read_raw(trace, WHOLE_FILE, error);
 	if (r < 0)
 		return r;
 	*ret = TAKE(trace);
@@ -207,31 +241,4 @@ struct input *trace_input(const struct trace *trace)
 const char *trace_folder(const struct trace *trace)
 {
 	return trace->folder;
-}
-
-const struct trace_layout_offsets *trace_layout_offsets(const struct trace *trace)
-{
-	return &trace->layout;
-}
-
-const struct build_id *trace_build_id(const struct trace *trace, const char *path)
-{
-	const struct file_name *name = find_name(trace, path);
-	return name && name->build_id.size ? &name->build_id : NULL;
-}
-
-const struct embedded_file *trace_embedded_file(const struct trace *trace, const char *path, uint64_t inode)
-{
-	const struct file_name *name = find_name(trace, path);
-
-	/* From the end: --pack appends better copies, and a stream may reuse an inode. */
-	for (size_t i = name ? name->images.count : 0; i-- > 0;) {
-		const struct trace_record_image_name *image = &name->images.items[i];
-		if (image->inode && image->inode != inode)
-			continue;
-		for (size_t j = trace->files.count; j-- > 0;)
-			if (trace->files.items[j].id == image->image_id)
-				return &trace->files.items[j];
-	}
-	return NULL;
 }

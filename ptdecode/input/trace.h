@@ -113,8 +113,7 @@ const struct trace_thread *trace_thread(const struct trace *trace, size_t index)
 
 /*
  * The thread that was writing to `stream`, which is trace_stream()'s own pointer, at `time`.
- * Never NULL, since an unknown thread has an entry too. Between a
- * switch-out and the next switch-in it is whichever of the two is nearer in time, as packet times are estimates.
+ * Never NULL, since an unknown thread has an entry too. After a switch-out it is the next thread to come in.
  * `ret_until` gets the first later time at which the answer may differ, or UINT64_MAX.
  */
 const struct trace_thread *trace_thread_at(const struct trace *trace, const struct trace_stream *stream, uint64_t time,

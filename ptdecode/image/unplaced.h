@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* For ptdecode/place: the files whose load address neither the trace nor the command line gives. Not during a decode.
+ */
+#pragma once
+
+#include "base/macro.h"
+#include "ptdecode/image/store.h"
+
+/* The --elf files that need an address, in the order given. NULL after the last. */
+struct image *spaces_unplaced(const struct spaces *spaces, size_t index);
+
+/* Whether the trace says what its processes mapped. */
+bool spaces_have_sideband(const struct spaces *spaces);
+
+/* Maps an ELF image's code for every thread, at its own addresses plus `bias`. Fails only with -ENOMEM. */
+int spaces_place(struct spaces *spaces, struct image *image, uint64_t bias);
+
+/* Whether anything has been placed in [start, end). */
+bool spaces_is_taken(const struct spaces *spaces, uint64_t start, uint64_t end);
+
+void spaces_note(struct spaces *spaces, const char *format, ...) PRINTF_LIKE(2, 3);
+
+struct library {
+	const char *name;    /* printable */
+	struct image *image; /* NULL when it was not found */
+};
+
+struct libraries {
+	VEC(struct library) list;
+};
+
+/* What the dynamic linker would load for the --elf files, itself and the vdso included. Fails only with -ENOMEM. */
+int spaces_find_libraries(struct spaces *spaces, struct libraries *ret);
+
+/* The image's own addresses from its first byte of code to its last, and whether that is 32- or 64-bit code. */
+struct code_extent {
+	uint64_t start;
+	uint64_t end; /* exclusive */
+	unsigned address_bits;
+};
+
+struct code_extent image_code_extent(const struct image *image);
+uint64_t image_lowest_address(const struct image *image);
+bool image_is_kernel(const struct image *image);

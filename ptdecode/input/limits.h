@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* How much one trace may hold. Each bounds the memory or the time that a file can cost; docs/symbols.md lists them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/macro.h"
+
+enum {
+	LIMIT_EVENTS = 4096,
+	LIMIT_EVENT_IDS = 1 << 20,
+	LIMIT_RINGS = 1 << 18,
+	LIMIT_THREADS = 1 << 20,
+	LIMIT_EMBEDDED_NAMES = 1 << 16,
+	LIMIT_MAPPINGS = 1 << 21,
+	LIMIT_INHERITED_MAPPINGS = 1 << 24, /* the copies that forks and new versions of a space make */
+	LIMIT_RECORDS = 1 << 24,
+
+	LIMIT_UNPACKED_RATIO = 1000, /* holds only past LIMIT_UNPACKED_FREELY */
+};
+
+#define LIMIT_UNPACKED_FREELY (256 * MIB)
+#define LIMIT_SPOOLED_BYTES (1024 * GIB)
+#define LIMIT_EMBEDDED_FILE_BYTES (64 * GIB)
+
+static inline bool unpacks_too_far(uint64_t packed, uint64_t unpacked)
+{
+	return unpacked > LIMIT_UNPACKED_FREELY && unpacked / LIMIT_UNPACKED_RATIO > packed;
+}
