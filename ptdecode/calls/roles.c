@@ -23,6 +23,7 @@ static const char *const *const symbols[] = {
 		      "ZSt21__glibcxx_assert_fail*", "ZN4core9panicking*", "ZN3std9panicking11begin_panic*"),
 	[ROLE_RAISE] = NAMES("raise", "gsignal", "kill", "tgkill", "pthread_kill"),
 	[ROLE_EXIT] = NAMES("exit", "Exit", "quick_exit"),
+	[ROLE_SIGRETURN] = NAMES("restore_rt"),
 };
 
 static const char *const *const runtime_files =
@@ -30,6 +31,9 @@ static const char *const *const runtime_files =
 	      "libc++abi.so*", "libgcc_s.so*", "libunwind.so*", "vgpreload_*", "[vdso]");
 
 static const char *const *const loaders = NAMES("ld-linux*", "ld-2.*", "ld-musl*");
+
+static const char *const *const standard_symbols =
+	NAMES("_ZSt*", "_ZNSt*", "_ZNKSt*", "_ZN9__gnu_cxx*", "_ZNK9__gnu_cxx*", "_ZN3std*", "_ZN4core*", "_ZN5alloc*");
 
 static bool is_among(const char *name, const char *const *patterns)
 {
@@ -68,4 +72,16 @@ bool function_is_runtime(const struct function *function)
 bool function_is_in_loader(const struct function *function)
 {
 	return is_among(basename(image_path(function->image)), loaders);
+}
+
+bool function_is_standard(const struct function *function)
+{
+	const char *symbol = function_symbol(function);
+	return symbol && is_among(symbol, standard_symbols);
+}
+
+bool path_is_system_header(const char *path)
+{
+	return strstr(path, "/usr/include/") || strstr(path, "/include/c++/") ||
+	       strncmp(path, "/rustc/", strlen("/rustc/")) == 0;
 }

@@ -17,6 +17,7 @@ enum function_role {
 	ROLE_ABORT,       /* the program has found a fault in itself */
 	ROLE_RAISE,       /* sends a signal, perhaps to pass on one that a handler caught */
 	ROLE_EXIT,
+	ROLE_SIGRETURN, /* what a handler returns to */
 };
 
 enum function_role function_role(const struct function *function);
@@ -24,3 +25,7 @@ enum function_role function_role(const struct function *function);
 /* Whether the function is in libc, the loader, the vdso or a compiler's support library. */
 bool function_is_runtime(const struct function *function);
 bool function_is_in_loader(const struct function *function);
+
+/* Whether it belongs to the C++ or Rust standard library, though it may have been compiled into the program. */
+bool function_is_standard(const struct function *function);
+bool path_is_system_header(const char *path);

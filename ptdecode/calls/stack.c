@@ -2,6 +2,10 @@
 /* Feeds the flow to the stacks: threads, the places where they stop and go on, and the common calls and returns. */
 #include "ptdecode/calls/tracker.h"
 
+enum {
+	PREFETCH_DISTANCE = 8 /* in hops */
+};
+
 struct stacks *stacks_new(struct trace *trace, const struct call_observer *observer)
 {
 	struct stacks *stacks = calloc(1, sizeof(*stacks));
@@ -86,6 +90,7 @@ static void start_new_program(struct stacks *stacks, uint32_t exec_count)
 	thread->first_callers_closed |= thread->begun;
 	thread->begun = false;
 	thread->pending_function = NULL;
+	thread->stray_return = (struct transfer){ 0 };
 }
 
 int stacks_run(struct stacks *stacks, const struct flow_run *run)
@@ -232,6 +237,7 @@ static void leave_filters(struct stacks *stacks)
 	if (!top->return_address && !top->own_instructions && top->origin != FRAME_UNKNOWN_CALLERS)
 		pop_frame(stacks, FRAME_LOST);
 	stacks->current->stop = STOP_OUTSIDE;
+	stacks->current->stack.outside_filters = true;
 	stacks->current->first_callers_closed = true;
 }
 
@@ -245,6 +251,13 @@ static void complete_pending(struct stacks *stacks, struct transfer place)
 		take_transfer(stacks, &place);
 }
 
+static bool changes_flow(const struct flow_event *event)
+{
+	return event->type == FLOW_EVENT_ENABLED || event->type == FLOW_EVENT_DISABLED ||
+	       event->type == FLOW_EVENT_INTERRUPTED || event->type == FLOW_EVENT_GAP ||
+	       event->type == FLOW_EVENT_OLDEST;
+}
+
 int stacks_event(struct stacks *stacks, const struct flow_event *event)
 {
 	struct thread_state *thread = stacks->current;
@@ -252,6 +265,8 @@ int stacks_event(struct stacks *stacks, const struct flow_event *event)
 	if (thread->pending_function &&
 	    (event->type == FLOW_EVENT_DISABLED || event->type == FLOW_EVENT_INTERRUPTED || misses_code))
 		complete_pending(stacks, transfer_to(stacks, event->ip));
+	if (thread->stray_return.branch && changes_flow(event))
+		settle_stray_return(stacks, event);
 
 	thread->stack.time = MAX(thread->stack.time, event->time);
 	if (stacks->observer.event)
@@ -261,7 +276,7 @@ int stacks_event(struct stacks *stacks, const struct flow_event *event)
 	case FLOW_EVENT_ENABLED:
 		resume(stacks, event->ip);
 		thread->stop = STOP_NONE;
-		thread->stack.in_system_call = false;
+		thread->stack.in_system_call = thread->stack.outside_filters = false;
 		break;
 	case FLOW_EVENT_DISABLED:
 		if (thread->stop == STOP_NONE)
@@ -301,7 +316,7 @@ static __attribute__((noinline)) void find_top(struct stacks *stacks, const stru
 static inline struct frame *account(struct stacks *stacks, const struct flow_block *block, uint32_t instructions)
 {
 	struct frame *top = top_of(stacks);
-	if (UNLIKELY(top->function != block->function->whole)) {
+	if (UNLIKELY(top->function != block->function && top->function != block->function->whole)) {
 		find_top(stacks, block);
 		top = top_of(stacks);
 	}
@@ -313,11 +328,15 @@ static inline struct frame *account(struct stacks *stacks, const struct flow_blo
 int stacks_hops(struct stacks *stacks, const struct flow_hop *hops, size_t count)
 {
 	for (const struct flow_hop *hop = hops; hop < hops + count; hop++) {
+		if (hop + PREFETCH_DISTANCE < hops + count) {
+			__builtin_prefetch(&hop[PREFETCH_DISTANCE].from->function);
+			__builtin_prefetch(hop[PREFETCH_DISTANCE].to_function);
+		}
 		const struct flow_block *from = hop->from;
 		const struct frame *top = account(stacks, from, hop->instructions);
 		enum flow_branch branch = hop->branched ? from->branch : FLOW_NO_BRANCH;
 
-		if (branch == FLOW_RETURN && LIKELY(hop->to == top->return_address && top->role != ROLE_SWITCH))
+		if (branch == FLOW_RETURN && LIKELY(hop->to == top->return_address && hop->to && top->role != ROLE_SWITCH))
 			pop_frame(stacks, FRAME_RETURNED);
 		else if ((branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL) && LIKELY(hop->to_entry))
 			push_frame(stacks,

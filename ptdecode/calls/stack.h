@@ -62,6 +62,7 @@ struct call_stack {
 	uint64_t instructions;
 	uint64_t ip; /* where the thread was last interrupted, or will go on after a system call */
 	bool in_system_call;
+	bool outside_filters;   /* it has branched to code that is not traced */
 	size_t frames_in_doubt; /* the items before this index were there before a gap, and may be gone */
 	uint64_t last_gap;      /* `instructions` at the last gap that may have hidden returns; 0 for none */
 	int32_t callers_found;  /* how often the outermost known frame returned */

@@ -58,6 +58,8 @@ struct thread_state {
 	uint64_t unwind_phase; /* start_instructions of the unwinder's latest callee to take steps */
 	size_t unwind_steps;
 
+	struct transfer stray_return; /* to no known code, until the next event tells whether it faulted there */
+
 	/* When fed blocks: the last one, whose branch has not shown where it went. */
 	struct transfer pending;
 	const struct function *pending_function;
@@ -153,6 +155,7 @@ static inline void pop_frame(struct stacks *stacks, enum frame_end end)
 
 /* transfers.c */
 void take_transfer(struct stacks *stacks, const struct transfer *transfer);
+void settle_stray_return(struct stacks *stacks, const struct flow_event *event);
 
 /* contexts.c */
 void park_context(struct stacks *stacks);

@@ -138,6 +138,17 @@ static void take_inner_return(struct stacks *stacks, const struct transfer *tran
 	}
 }
 
+/* A return thunk calls into itself too, but only drops that address, and returns for the function that it serves. */
+static bool is_thunk_for_return(struct stacks *stacks, const struct transfer *transfer)
+{
+	const struct frame *top = top_of(stacks);
+	const struct function *function = whole_of(transfer);
+	if (top->inner_calls != 1 || is_in_longjmp(frames_of(stacks)) || top->role == ROLE_UNWIND)
+		return false;
+	return role_of(stacks, function) == ROLE_SIGRETURN ||
+	       (!may_be_entry(transfer) && function != top->function && function != top->replaced);
+}
+
 /* The function that returns was found running, so this is the first news of its caller. */
 static void learn_caller(struct stacks *stacks, const struct transfer *transfer)
 {
@@ -165,6 +176,23 @@ static void learn_caller(struct stacks *stacks, const struct transfer *transfer)
 	push_found(stacks, function, 0);
 }
 
+/* A smashed stack: keep the function that is to blame. */
+static void return_to_nowhere(struct stacks *stacks, const struct transfer *transfer)
+{
+	push_found(stacks, NULL, transfer->end);
+}
+
+void settle_stray_return(struct stacks *stacks, const struct flow_event *event)
+{
+	struct transfer transfer = TAKE_AND_SET(stacks->current->stray_return, (struct transfer){ 0 });
+	if (event->type == FLOW_EVENT_INTERRUPTED && event->ip == transfer.to)
+		return_to_nowhere(stacks, &transfer);
+	else if (transfer.to)
+		learn_caller(stacks, &transfer);
+	else
+		pop_frame(stacks, FRAME_RETURNED);
+}
+
 static void take_return(struct stacks *stacks, const struct transfer *transfer)
 {
 	const struct frame *top = top_of(stacks);
@@ -175,15 +203,16 @@ static void take_return(struct stacks *stacks, const struct transfer *transfer)
 		return;
 	}
 
-	if (!transfer->to || transfer->to == top->return_address) {
+	if (!transfer->to || (!transfer->to_function && !top->return_address)) {
+		stacks->current->stray_return = *transfer;
+	} else if (transfer->to == top->return_address) {
 		pop_frame(stacks, FRAME_RETURNED);
-	} else if (top->inner_calls) {
+	} else if (top->inner_calls && !is_thunk_for_return(stacks, transfer)) {
 		take_inner_return(stacks, transfer);
 	} else if (top->in_handler) {
 		replace_top(stacks, whole_of(transfer), FRAME_FOUND); /* the trampoline that calls sigreturn */
-	} else if (!transfer->to_function && top->return_address) {
-		/* A smashed stack: keep the function that is to blame. */
-		push_found(stacks, NULL, transfer->end);
+	} else if (!transfer->to_function) {
+		return_to_nowhere(stacks, transfer);
 	} else if ((index = find_return_address(frames_of(stacks), transfer->to))) {
 		pop_frames_from(stacks, index, FRAME_RETURNED);
 	} else if (!top->return_address) {

@@ -5,13 +5,62 @@
 
 #include "base/macro.h"
 
-static int add_child(struct call_tree *tree, uint32_t parent, struct frame *frame)
+enum {
+	FIRST_LINK_BITS = 10
+};
+
+/* Holds all that a search compares, so that it touches one cache line and no node. */
+struct call_link {
+	const struct function *function;
+	uint32_t key;  /* see key_of() */
+	uint32_t node; /* 0 in a free place */
+};
+
+static inline uint32_t key_of(uint32_t parent, bool guessed, bool unknown_callers)
+{
+	return parent << 2 | guessed << 1 | unknown_callers;
+}
+
+/* The link to that child, or the free place for it. */
+static inline struct call_link *find_link(const struct call_tree *tree, const struct function *function, uint32_t key)
+{
+	size_t mask = ((size_t)1 << tree->link_bits) - 1;
+	size_t index = ((uintptr_t)function + ((uint64_t)key << 32 | key)) * 0x9e3779b97f4a7c15 >> (64 - tree->link_bits);
+	struct call_link *link = &tree->links[index];
+	while (UNLIKELY((link->function != function || link->key != key) && link->node))
+		link = &tree->links[++index & mask];
+	return link;
+}
+
+static void link_node(struct call_tree *tree, uint32_t index)
+{
+	const struct call_node *node = &tree->nodes.items[index];
+	uint32_t key = key_of(node->parent, node->guessed, node->unknown_callers);
+	*find_link(tree, node->function, key) = (struct call_link){ node->function, key, index };
+}
+
+static bool make_room_for_link(struct call_tree *tree)
+{
+	if (tree->links && tree->nodes.count < (size_t)1 << (tree->link_bits - 1))
+		return true;
+
+	free(tree->links);
+	tree->link_bits = MAX(tree->link_bits + 1, (unsigned)FIRST_LINK_BITS);
+	tree->links = calloc((size_t)1 << tree->link_bits, sizeof(*tree->links));
+	for (uint32_t i = 1; tree->links && i < tree->nodes.count; i++)
+		link_node(tree, i);
+	return tree->links;
+}
+
+static __attribute__((noinline)) int add_child(struct call_tree *tree, uint32_t parent, struct frame *frame)
 {
 	if (frame->level >= CALL_TREE_MAX_DEPTH || tree->nodes.count >= CALL_TREE_MAX_NODES) {
 		tree->pruned = true;
 		frame->note = parent;
 		return 0;
 	}
+	if ((!tree->nodes.count && !VEC_PUSH(&tree->nodes, (struct call_node){ 0 })) || !make_room_for_link(tree))
+		return -ENOMEM;
 
 	struct call_node node = {
 		.function = frame->function,
@@ -23,34 +72,17 @@ static int add_child(struct call_tree *tree, uint32_t parent, struct frame *fram
 	if (!VEC_PUSH(&tree->nodes, node))
 		return -ENOMEM;
 	frame->note = tree->nodes.items[parent].first_child = (uint32_t)tree->nodes.count - 1;
+	link_node(tree, frame->note);
 	return 0;
 }
 
-/* The child that was found moves to the front of its list, where the next search is likely to want it. */
 static int tree_enter(void *context, UNUSED struct call_stack *stack, struct frame *frame)
 {
 	struct call_tree *tree = context;
-	if (UNLIKELY(!tree->nodes.count) && !VEC_PUSH(&tree->nodes, (struct call_node){ 0 }))
-		return -ENOMEM;
-
-	struct call_node *nodes = tree->nodes.items;
 	uint32_t parent = frame->level ? frame[-1].note : 0;
-	uint32_t *front = &nodes[parent].first_child;
-	for (uint32_t *link = front; *link; link = &nodes[*link].next_sibling) {
-		struct call_node *node = &nodes[*link];
-		if (node->function != frame->function || node->guessed != frame->guessed ||
-		    node->unknown_callers != (frame->origin == FRAME_UNKNOWN_CALLERS))
-			continue;
-
-		frame->note = *link;
-		if (link != front) {
-			*link = node->next_sibling;
-			node->next_sibling = *front;
-			*front = frame->note;
-		}
-		return 0;
-	}
-	return add_child(tree, parent, frame);
+	uint32_t key = key_of(parent, frame->guessed, frame->origin == FRAME_UNKNOWN_CALLERS);
+	frame->note = LIKELY(tree->links) ? find_link(tree, frame->function, key)->node : 0;
+	return LIKELY(frame->note) ? 0 : add_child(tree, parent, frame);
 }
 
 static int tree_leave(void *context, UNUSED struct call_stack *stack, struct frame *frame, UNUSED enum frame_end end)
@@ -69,6 +101,7 @@ struct call_observer call_tree_observer(struct call_tree *tree)
 void call_tree_free(struct call_tree *tree)
 {
 	VEC_FREE(&tree->nodes);
+	free(TAKE(tree->links));
 }
 
 const char *call_node_name(const struct call_node *node)

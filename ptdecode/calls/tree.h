@@ -7,7 +7,7 @@
 /* Beyond either limit, a call counts as part of its caller. */
 enum {
 	CALL_TREE_MAX_DEPTH = 2048,
-	CALL_TREE_MAX_NODES = 4 << 20,
+	CALL_TREE_MAX_NODES = 2 << 20,
 };
 
 /* Links are indices. Node 0 is the root, which is no frame, so 0 also stands for none. */
@@ -24,6 +24,8 @@ struct call_node {
 /* All zeroes is an empty one. */
 struct call_tree {
 	VEC(struct call_node) nodes;
+	struct call_link *links; /* a hash table, at most half full, that finds a node's children */
+	unsigned link_bits;
 	bool pruned; /* a limit was reached */
 };
 

@@ -2,6 +2,7 @@
 /* --format flamegraph: an SVG with no script, in which a frame is as wide as the instructions that ran within it. */
 #include "ptdecode/output/folded.h"
 #include "ptdecode/output/format.h"
+#include "ptdecode/output/names.h"
 
 enum {
 	WIDTH = 1200,
@@ -10,7 +11,7 @@ enum {
 	ROW_HEIGHT = 17,
 	MAX_ROWS = 256,
 	TEXT_PADDING = 3,
-	MIN_CHARACTERS = 3,
+	MIN_CHARACTERS = 5,
 };
 
 static const double character_width = 6.7;
@@ -77,10 +78,10 @@ static void write_label(struct writer *out, const char *name, double x, unsigned
 	if (room < MIN_CHARACTERS)
 		return;
 
-	size_t length = text_fitting(name, (size_t)room - (strlen(name) > (size_t)room ? strlen("..") : 0));
+	struct fitted_text label = fit_name(name, (size_t)room);
 	writer_printf(out, "<text x=\"%.1f\" y=\"%u\">", x + TEXT_PADDING, y + ROW_HEIGHT - 5);
-	write_escaped(out, name, length);
-	writer_text(out, name[length] ? "..</text>" : "</text>");
+	write_escaped(out, label.text, strlen(label.text));
+	writer_text(out, "</text>");
 }
 
 static void write_frame(const struct flame *flame, uint32_t index, unsigned row, uint64_t start)

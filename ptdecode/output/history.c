@@ -8,11 +8,13 @@ enum {
 	LOOK_BACK_PER_STEP = 2000,
 	KEPT_INSTRUCTIONS = 1 << 15,
 	MAX_LOOP_STEPS = 24,
+	REMEMBERED_LINES = 1024,
 };
 
 enum library_kind {
 	LIBRARY_UNDECIDED,
 	LIBRARY_RUNTIME,
+	LIBRARY_STANDARD, /* the program's own lines may be inlined in it */
 	LIBRARY_PROGRAM,
 };
 
@@ -33,6 +35,11 @@ struct history {
 	story_steps calls;
 	uint64_t executed_count;
 	struct executed executed[KEPT_INSTRUCTIONS]; /* a ring */
+
+	struct remembered_line {
+		struct executed place;
+		struct source_frame source;
+	} lines[REMEMBERED_LINES]; /* by a hash of the place */
 };
 
 static void history_free(struct history *history)
@@ -44,15 +51,21 @@ static void history_free(struct history *history)
 }
 DEFINE_CLEANUP(struct history *, history_free)
 
-static bool is_programs_own(struct history *history, const struct function *function)
+static enum library_kind library_of(struct history *history, const struct function *function)
 {
 	uint8_t *kind = function ? TABLE_AT(&history->libraries, function->index) : NULL;
 	if (!kind)
-		return false;
-	if (*kind == LIBRARY_UNDECIDED)
-		*kind = function->kind == FUNCTION_PLT_STUB || function_is_runtime(function) ? LIBRARY_RUNTIME
-											     : LIBRARY_PROGRAM;
-	return *kind == LIBRARY_PROGRAM;
+		return LIBRARY_RUNTIME;
+	if (*kind != LIBRARY_UNDECIDED)
+		return *kind;
+	if (function->kind == FUNCTION_PLT_STUB || function_is_runtime(function))
+		return *kind = LIBRARY_RUNTIME;
+	return *kind = function_is_standard(function) ? LIBRARY_STANDARD : LIBRARY_PROGRAM;
+}
+
+static bool is_programs_own(struct history *history, const struct function *function)
+{
+	return library_of(history, function) == LIBRARY_PROGRAM;
 }
 
 /* A call through the PLT shows once, under the name that the program used. */
@@ -108,7 +121,7 @@ static int on_blocks(void *context, struct flow_block *const *blocks, size_t cou
 
 		history->position += block->instructions;
 		history->last_ip = flow_block_last_ip(block);
-		if (!is_programs_own(history, block->function))
+		if (library_of(history, block->function) == LIBRARY_RUNTIME)
 			continue;
 		uint64_t address = block->ip - block->mapping->bias;
 		for (unsigned n = 0; n < block->instructions; address += block->sizes[n++])
@@ -178,6 +191,9 @@ static int fold_loops(story_steps *ret, const story_steps *all, size_t limit, bo
 		for (size_t i = 1; i <= period; i++)
 			ret->items[ret->count++] = all->items[end - i];
 		end -= period * repeats;
+		/* Recursion folds too, and shows where it began. */
+		for (size_t i = 0; i < period; i++)
+			last[i].depth = all->items[end + period - 1 - i].depth;
 		if (repeats > 1) {
 			last->loop_steps = (uint32_t)period;
 			last->repeats = repeats;
@@ -188,8 +204,32 @@ static int fold_loops(story_steps *ret, const story_steps *all, size_t limit, bo
 	return 0;
 }
 
+/* Code that was inlined from a system header counts as the line that used it. `path` is NULL when there is none. */
+static struct source_frame own_line_of(const struct executed *place)
+{
+	struct source_frame frames[SOURCE_MAX_FRAMES];
+	if (!image_source_line(place->function->image, place->address, frames))
+		return (struct source_frame){ 0 };
+
+	size_t count = path_is_system_header(frames->path)
+			       ? image_source_frames(place->function->image, place->address, frames)
+			       : 1;
+	for (size_t i = 0; i < count; i++)
+		if (frames[i].path && !path_is_system_header(frames[i].path))
+			return frames[i];
+	return (struct source_frame){ 0 };
+}
+
+static struct source_frame recall_line(struct history *history, const struct executed *place)
+{
+	struct remembered_line *line = &history->lines[place->address % REMEMBERED_LINES];
+	if (line->place.function != place->function || line->place.address != place->address)
+		*line = (struct remembered_line){ *place, own_line_of(place) };
+	return line->source;
+}
+
 /* Goes back only until there is enough to show, since each new place may mean reading more debug information. */
-static int collect_lines(struct story *story, const struct history *history, bool is_whole)
+static int collect_lines(struct story *story, struct history *history, bool is_whole)
 {
 	story_steps lines = { 0 };
 	size_t limit = history->query->steps, distinct = 0;
@@ -197,9 +237,8 @@ static int collect_lines(struct story *story, const struct history *history, boo
 	for (; age < MIN(history->executed_count, (uint64_t)KEPT_INSTRUCTIONS) && distinct <= limit; age++) {
 		const struct executed *executed =
 			&history->executed[(history->executed_count - 1 - age) % KEPT_INSTRUCTIONS];
-		struct story_step step = { .function = executed->function->whole };
-		if (!image_source_line(executed->function->image, executed->address, &step.source) ||
-		    (lines.count && same_step(&step, VEC_LAST(&lines))))
+		struct story_step step = { .function = executed->function->whole, .source = recall_line(history, executed) };
+		if (!step.source.path || (lines.count && same_step(&step, VEC_LAST(&lines))))
 			continue;
 
 		bool is_new = true;
@@ -246,7 +285,7 @@ int history_collect(struct story *story, struct job *job, const struct history_q
 
 	const struct mapping *mapping = query->final_address ? space_find(query->space, query->final_address) : NULL;
 	const struct function *function = mapping ? mapping_function(mapping, query->final_address) : NULL;
-	if (function && is_programs_own(history, function))
+	if (library_of(history, function) != LIBRARY_RUNTIME)
 		keep_instruction(history, function, query->final_address - mapping->bias);
 
 	*ret_last_ip = history->last_ip;
