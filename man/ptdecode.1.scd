@@ -158,6 +158,10 @@ A flag that the chosen format has no use for is refused.
 *--raw* _FILE_[:_FROM_[-_TO_]]:_BASE_
 	Use these bytes of _FILE_ as the code at _BASE_.
 
+*--guest-elf* _FILE_[:_BASE_], *--guest-raw* _FILE_[:_FROM_[-_TO_]]:_BASE_
+	The same for the code that a virtual machine ran. It is kept apart from the
+	host's, so the two may use the same addresses.
+
 *--symfs* _DIR_
 	Look for files beneath _DIR_.
 

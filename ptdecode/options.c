@@ -68,6 +68,8 @@ static const struct option long_options[] = {
 	ADDRESS_FILTER(3),
 	VALUE("format", 'f'),
 	VALUE("function", OPTION_FUNCTION),
+	VALUE("guest-elf", OPTION_IMAGE),
+	VALUE("guest-raw", OPTION_IMAGE),
 	SWITCH("help", 'h'),
 	VALUE("include", OPTION_INCLUDE),
 	VALUE("jobs", 'j'),

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "ptdecode/input/setup.h"
+#include "ptdecode/place/place.h"
 
 enum {
 	PROGRESS_DELAY_NS = 500 * NS_PER_MS,
@@ -29,6 +30,10 @@ static int apply_image_flag(struct job *job, const struct request_flag *flag)
 		return image_store_add_elf(job->store, flag->value, &job->error);
 	if (strcmp(flag->name, "raw") == 0)
 		return image_store_add_raw(job->store, flag->value, &job->error);
+	if (strcmp(flag->name, "guest-elf") == 0)
+		return image_store_add_guest_elf(job->store, flag->value, &job->error);
+	if (strcmp(flag->name, "guest-raw") == 0)
+		return image_store_add_guest_raw(job->store, flag->value, &job->error);
 	if (strcmp(flag->name, "symfs") == 0)
 		return image_store_set_symfs(job->store, flag->value, &job->error);
 	return image_store_set_buildid_dir(job->store, flag->value, &job->error);
@@ -85,6 +90,8 @@ int job_next_trace(struct job *job)
 	}
 	if (r >= 0)
 		r = spaces_new(job->store, job->trace, &job->spaces, &job->error);
+	if (r >= 0)
+		r = place_files(job->spaces, job->trace, &job->error);
 	tell_notes(job);
 	if (r >= 0 && (request->flow.from_time || request->flow.to_time))
 		r = job_need_time(job, "--time");
