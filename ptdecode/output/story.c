@@ -7,7 +7,8 @@
 #include "ptdecode/output/history.h"
 
 enum {
-	MAX_RUN_MARKS = 1 << 16
+	MAX_RUN_MARKS = 1 << 16,
+	MAX_FRAMES_SEARCHED = 16, /* for what another thread was doing */
 };
 
 struct thread_notes {
@@ -149,16 +150,17 @@ static size_t find_aftermath(const frame_list *frames, const struct trace_end *e
 
 /* Returns how many frames there are at `address`: those inlined there, then `frame` itself. */
 static size_t describe_frame(const struct call_stack *stack, const struct frame *frame, uint64_t address,
-			     bool is_return_address, bool with_lines, struct story_frame ret[SOURCE_MAX_FRAMES])
+			     bool is_return_address, struct story_frame ret[SOURCE_MAX_FRAMES])
 {
 	uint64_t within = address - is_return_address;
 	const struct mapping *mapping = address && frame->function ? space_find(stack->space, within) : NULL;
 	const struct function *function = mapping ? mapping_function(mapping, within) : NULL;
 	bool is_placed = function && function->whole == frame->function;
 
+	/* The runtime libraries' lines are left unread: their debug information is large, and seldom the point. */
 	struct source_frame sources[SOURCE_MAX_FRAMES] = { 0 };
-	size_t count =
-		is_placed && with_lines ? image_source_frames(mapping->image, within - mapping->bias, sources) : 0;
+	bool with_lines = is_placed && !function_is_runtime(function);
+	size_t count = with_lines ? image_source_frames(mapping->image, within - mapping->bias, sources) : 0;
 	for (size_t i = 0; i < MAX(count, 1U); i++)
 		ret[i] = (struct story_frame){
 			.name = sources[i].function ?: frame_name(frame),
@@ -166,56 +168,66 @@ static size_t describe_frame(const struct call_stack *stack, const struct frame 
 			.address = is_placed ? address : 0,
 			.source = sources[i],
 			.inlined = i + 1 < count,
-			.guessed = frame->function &&
-				   (frame->guessed || (size_t)(frame - stack->frames.items) < stack->frames_in_doubt),
+			.guessed = frame->function && frame->guessed,
 			.is_handler = frame->in_handler && i + 1 >= count,
 		};
 	return MAX(count, 1U);
 }
 
-/* The runtime libraries' lines are left unread: their debug information is large, and seldom the point. */
 static size_t describe_frame_at(const struct call_stack *stack, size_t index, uint64_t last_ip,
 				struct story_frame ret[SOURCE_MAX_FRAMES])
 {
-	const struct frame *frame = &stack->frames.items[index];
-	bool with_lines = frame->function && !function_is_runtime(frame->function);
-	if (frame != VEC_LAST(&stack->frames))
-		return describe_frame(stack, frame, frame[1].return_address,
-				      !frame[1].in_handler || frame[1].after_system_call, with_lines, ret);
+	struct frame frame = stack->frames.items[index];
+	frame.guessed |= index < stack->frames_in_doubt;
+	if (index + 1 < stack->frames.count) {
+		const struct frame *callee = &stack->frames.items[index + 1];
+		return describe_frame(stack, &frame, callee->return_address,
+				      !callee->in_handler || callee->after_system_call, ret);
+	}
 
-	size_t count = describe_frame(stack, frame, stack->ip, stack->in_system_call, with_lines, ret);
-	return ret[0].address ? count : describe_frame(stack, frame, last_ip, false, with_lines, ret);
+	size_t count = describe_frame(stack, &frame, stack->ip, stack->in_system_call, ret);
+	return ret[0].address ? count : describe_frame(stack, &frame, last_ip, false, ret);
 }
 
-/* How likely it is that the frame's author is the reader. */
-static int blame_of(const struct story_frame *frame, bool program_has_lines)
+/* How likely it is that a frame's author is the reader. */
+enum blame {
+	BLAME_NONE,
+	BLAME_RUNTIME,
+	BLAME_LIBRARY,
+	BLAME_PROGRAM,
+};
+
+static enum blame blame_of(const struct story_frame *frame, bool program_has_lines)
 {
 	if (!frame->function)
-		return 0;
+		return BLAME_NONE;
 	if (function_is_runtime(frame->function) || frame->function->kind == FUNCTION_PLT_STUB)
-		return 1;
-	const char *path = frame->source.path;
-	return (path ? strstr(path, "/usr/include/") || strncmp(path, "/rustc/", strlen("/rustc/")) == 0
-		     : program_has_lines)
-		       ? 2
-		       : 3;
+		return BLAME_RUNTIME;
+	if (frame->source.path)
+		return path_is_system_header(frame->source.path) ? BLAME_LIBRARY : BLAME_PROGRAM;
+	return program_has_lines || function_is_standard(frame->function) ? BLAME_LIBRARY : BLAME_PROGRAM;
 }
 
-static void choose_culprit(struct story *story, const struct image *program)
+/* The innermost of the frames that are most likely the reader's, or NULL. */
+static const struct story_frame *most_blamed(const struct story_frame *frames, size_t count, const struct space *space)
 {
 	/* In a static program, only the lack of lines tells libc from the rest. */
+	const struct image *program = space_program(space);
 	bool program_has_lines = false;
-	VEC_FOREACH(frame, &story->stack)
-		program_has_lines |= frame->source.path && frame->function->image == program;
+	for (size_t i = 0; i < count; i++)
+		program_has_lines |= frames[i].source.path && frames[i].function->image == program;
 
-	int most = 0;
-	VEC_FOREACH(frame, &story->stack) {
-		int blame = blame_of(frame, program_has_lines && frame->function && frame->function->image == program);
+	const struct story_frame *found = NULL;
+	enum blame most = BLAME_NONE;
+	for (const struct story_frame *frame = frames; frame < frames + count; frame++) {
+		enum blame blame =
+			blame_of(frame, program_has_lines && frame->function && frame->function->image == program);
 		if (blame > most) {
 			most = blame;
-			story->culprit = frame;
+			found = frame;
 		}
 	}
+	return found;
 }
 
 static int describe_stack(struct story *story, const struct call_stack *stack, size_t end, uint64_t last_ip)
@@ -230,45 +242,80 @@ static int describe_stack(struct story *story, const struct call_stack *stack, s
 			return -ENOMEM;
 		story->stack.count += describe_frame_at(stack, index, last_ip, story->stack.items + story->stack.count);
 	}
-	choose_culprit(story, space_program(stack->space));
+	story->culprit = most_blamed(story->stack.items, story->stack.count, stack->space);
 	return 0;
 }
 
-static int most_recent_first(const void *first, const void *second)
+/* Starts the stack with the place where the signal arrived, which the trace does not show. */
+static int describe_unseen_fault(struct story *story, const struct call_stack *stack)
 {
-	const struct story_thread *a = first, *b = second;
-	return COMPARE(b->last_time, a->last_time) ?: COMPARE(a->thread->index, b->thread->index);
+	uint64_t ip = story->end->ip;
+	const struct mapping *mapping = ip ? space_find(stack->space, ip) : NULL;
+	const struct function *function = mapping ? mapping_function(mapping, ip) : NULL;
+	if (!function)
+		return 0;
+	if (!VEC_RESERVE(&story->stack, SOURCE_MAX_FRAMES))
+		return -ENOMEM;
+
+	struct frame frame = { .function = function->whole };
+	story->stack.count = describe_frame(stack, &frame, ip, false, story->stack.items);
+	return 0;
 }
 
-static struct story_thread describe_thread(const struct call_stack *stack)
+static int most_telling_first(const void *first, const void *second)
 {
-	const struct frame *frames = stack->frames.items;
-	size_t top = stack->frames.count - 1, index = top;
-	while (index && (!frames[index].function || function_is_runtime(frames[index].function)))
-		index--;
+	const struct story_thread *a = first, *b = second;
+	return COMPARE(a->ended, b->ended)
+		       ?: COMPARE(b->last_time, a->last_time) ?: COMPARE(a->thread->index, b->thread->index);
+}
 
-	struct story_frame places[SOURCE_MAX_FRAMES];
-	size_t count = describe_frame_at(stack, index ?: top, 0, places);
-	return (struct story_thread){
-		.thread = stack->thread,
-		.place = places[count - 1],
-		.waiting_in = index && index < top ? frame_name(&frames[index + 1]) : NULL,
+static void place_thread(struct story_thread *thread, const struct call_stack *stack)
+{
+	struct story_frame frames[2 * SOURCE_MAX_FRAMES];
+	size_t count = 0, top = stack->frames.count - 1;
+	for (size_t index = top; index && top - index < MAX_FRAMES_SEARCHED && count <= SOURCE_MAX_FRAMES; index--)
+		count += describe_frame_at(stack, index, 0, frames + count);
+
+	const struct story_frame *place = most_blamed(frames, count, stack->space) ?: frames;
+	thread->place = *place;
+	thread->waiting_in = place > frames ? place[-1].name : NULL;
+}
+
+static struct story_thread describe_thread(const struct story *story, const struct job *job,
+					   const struct call_stack *stack, uint64_t now)
+{
+	const struct trace_thread *thread = stack->thread;
+	struct story_thread other = {
+		.thread = thread,
 		.last_time = stack->time,
 	};
+	VEC_FOREACH(end, &trace_facts(job->trace)->ends)
+		if (end != story->end && end->pid == thread->pid && stack->time <= end->time && end->time <= now &&
+		    !other.end)
+			other.end = end;
+	other.ended |= other.end != NULL;
+	if (!other.ended)
+		place_thread(&other, stack);
+	return other;
 }
 
 static int describe_others(struct story *story, const struct job *job, const struct survey *survey)
 {
+	/* A crash ends every thread, so only those that went before the story's own last ran had ended by themselves. */
+	uint64_t now = job->request->flow.to_time ?: UINT64_MAX;
+	if (story->thread && story->end)
+		now = stacks_of_thread(survey->stacks, story->thread)->time;
+
 	for (size_t i = 0; i < trace_thread_count(job->trace); i++) {
 		const struct call_stack *stack = stacks_of_thread(survey->stacks, trace_thread(job->trace, i));
 		if (!stack || !stack->instructions)
 			continue;
 		story->thread_count++;
 		if (stack->thread != story->thread && stack->frames.count > 1 &&
-		    !VEC_PUSH(&story->others, describe_thread(stack)))
+		    !VEC_PUSH(&story->others, describe_thread(story, job, stack, now)))
 			return -ENOMEM;
 	}
-	VEC_SORT(&story->others, most_recent_first);
+	VEC_SORT(&story->others, most_telling_first);
 	return 0;
 }
 
@@ -289,7 +336,14 @@ static int describe_ending(struct story *story, struct job *job, const struct su
 		query.final_address = stack->ip;
 	} else {
 		story->ends_in_gap = notes->ends_in_gap;
+		story->ends_untraced = stack->outside_filters;
 	}
+
+	/* A call that left the filters is on the stack already, and may be where the fault is. */
+	if (story->ends_untraced && story->end && story->end->crashed && describe_unseen_fault(story, stack) < 0)
+		return -ENOMEM;
+	if (story->stack.count && VEC_LAST(&story->stack)->function == stack->frames.items[end - 1].function)
+		end--;
 
 	uint64_t last_ip = 0;
 	return history_collect(story, job, &query, &last_ip) ?: describe_stack(story, stack, end, last_ip);

@@ -42,6 +42,8 @@ struct story_thread {
 	struct story_frame place; /* its innermost frame outside the runtime libraries */
 	const char *waiting_in;   /* the runtime function that that frame called, or NULL */
 	uint64_t last_time;
+	bool ended;                  /* before the story did */
+	const struct trace_end *end; /* of its process, if that is another one and has ended */
 };
 
 struct story {
@@ -50,6 +52,7 @@ struct story {
 	const char *ended_by;              /* the function on whose entry it ends, or NULL */
 	const char *handler;               /* the signal handler that ran after the fault, or NULL */
 	bool ends_in_gap;
+	bool ends_untraced; /* in code outside the address filters */
 	bool is_snapshot; /* older history was overwritten */
 	size_t thread_count;
 
@@ -59,7 +62,7 @@ struct story {
 	size_t omitted_at;
 	story_steps calls; /* oldest first, without the runtime libraries' own */
 	story_steps lines;
-	VEC(struct story_thread) others; /* the most recent first */
+	VEC(struct story_thread) others; /* those that have not ended, and then the rest; the most recent first */
 };
 
 /* Decodes the current trace, for the record or as an extra pass, and keeps up to `steps` calls and lines. */

@@ -30,7 +30,7 @@ static void set_thread(struct json_object *object, const struct trace_thread *th
 
 static void set_stack(struct json_object *object, const struct story *story)
 {
-	bool complete = story->thread && !story->omitted_frames;
+	bool complete = story->thread && !story->omitted_frames && !story->ends_untraced;
 	struct json_object *names = json_set_array(object, "stack");
 	struct json_object *frames = json_set_array(object, "frames");
 	VEC_FOREACH(frame, &story->stack) {
@@ -107,6 +107,7 @@ void story_to_json(const struct story *story, struct json_object *document)
 		struct json_object *item = json_append_object(others);
 		set_thread(item, other->thread);
 		json_set_count(item, "last_time", other->last_time);
+		json_set_flag(item, "ended", other->ended);
 		set_frame(item, &other->place);
 		json_set_text(item, "called", other->waiting_in);
 	}

@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: MIT */
+/* The head of a report: what ran, how it ended, who is to blame and how much history there is. */
+#include <inttypes.h>
+
+#include "ptdecode/output/report.h"
+#include "ptdecode/output/source_text.h"
+
+static void write_ending(const struct report *report)
+{
+	const struct story *story = report->story;
+	const struct trace_end *end = story->end;
+	struct writer *out = report->out;
+	if (!end) {
+		writer_printf(out, "Ending   %s\n",
+			      report->facts->origin == TRACE_FROM_PTD ? "still running when the trace ends"
+								      : "not recorded in this trace");
+		return;
+	}
+
+	const char *comm = story->thread && story->thread->pid == end->pid ? story->thread->comm : "the process";
+	writer_printf(out, "%s  %s (pid %d) ", end->crashed ? "Crash  " : "Ending ", comm, end->pid);
+	if (!end->signal)
+		writer_printf(out, "exited with code %d", end->exit_code);
+	else
+		writer_printf(out, "died of %s%s%s", report->alarm, signal_name(end->signal).text, report->plain);
+	if (end->signal && end->has_fault_address)
+		writer_printf(out, " at address 0x%" PRIx64, end->fault_address);
+	if (end->signal && end->tid != end->pid)
+		writer_printf(out, " in thread %d", end->tid);
+	if (story->handler)
+		writer_printf(out, ", after its handler %s ran", fit_name(story->handler, MAX_NAME_WIDTH).text);
+	writer_text(out, "\n");
+}
+
+static const char *explain_ending(const char *function)
+{
+	if (strstr(function, "assert"))
+		return "an assertion failed";
+	if (strstr(function, "throw"))
+		return "nothing caught its exception";
+	return strstr(function, "stack_chk") ? "its stack was overwritten" : NULL;
+}
+
+static void write_culprit(const struct report *report)
+{
+	const struct story *story = report->story;
+	const struct story_frame *culprit = story->culprit;
+	if (!story->end || !story->end->crashed)
+		return;
+	if (!culprit) {
+		writer_printf(report->out, "Culprit  unknown: %s\n",
+			      story->ends_untraced ? "it crashed outside the address filters"
+			      : story->thread      ? "the code that it crashed in could not be decoded"
+						   : "the trace holds nothing of that thread");
+		return;
+	}
+
+	struct fitted_text place = report_place(culprit->function, &culprit->source);
+	writer_printf(report->out, "Culprit  %s%s%s", report->alarm, fit_name(culprit->name, MAX_NAME_WIDTH).text,
+		      report->plain);
+	if (*place.text)
+		writer_printf(report->out, " %s %s", culprit->source.path ? "at" : "in", place.text);
+	if (story->ended_by && explain_ending(story->ended_by))
+		writer_printf(report->out, ": %s", explain_ending(story->ended_by));
+	else if (story->ended_by)
+		writer_printf(report->out, ", which led to %s", fit_name(story->ended_by, MAX_NAME_WIDTH).text);
+	else if (story->ends_untraced)
+		writer_text(report->out, " (the fault is outside the address filters)");
+	else if (!story->stack.items[0].function && !story->ends_in_gap)
+		writer_text(report->out, ", which branched to an address with no code");
+	writer_text(report->out, story->ends_in_gap ? " (or later: the trace ends in a gap)\n" : "\n");
+
+	AUTO(freep) char *text = source_text(culprit->source.path, culprit->source.line);
+	if (text)
+		writer_printf(report->out, "         %s\n",
+			      fit_text(text + strspn(text, " "), SCREEN_WIDTH - strlen("Culprit  ")).text);
+}
+
+static void write_history(const struct report *report)
+{
+	const struct flow_summary *summary = &report->job->summary;
+	const struct story *story = report->story;
+	writer_printf(report->out, "History  %s%s instruction%s in %zu thread%s", story->is_snapshot ? "the last " : "",
+		      format_count(summary->instructions).text, plural(summary->instructions), story->thread_count,
+		      plural(story->thread_count));
+	if (summary->last_time > summary->first_time)
+		writer_printf(report->out, ", over %s%s",
+			      format_duration(summary->last_time - summary->first_time).text,
+			      report->facts->slowed ? " of a run slowed by recording" : "");
+	writer_text(report->out, "\n");
+}
+
+void report_summary(const struct report *report, uint64_t gaps)
+{
+	const struct trace_facts *facts = report->facts;
+	struct writer *out = report->out;
+	if (!facts->command || report->job->request->inputs.count > 1)
+		writer_printf(out, "Trace    %s\n", facts->path);
+	if (facts->command)
+		writer_printf(out, "Command  %s\n", fit_text(facts->command, SCREEN_WIDTH - strlen("Command  ")).text);
+	if (facts->trigger && strcmp(facts->trigger, "crash") != 0 && strcmp(facts->trigger, "exit") != 0)
+		writer_printf(out, "Trigger  %s%s%s\n", fit_text(facts->trigger, MAX_NAME_WIDTH).text,
+			      facts->trigger_duration ? ", which took " : "",
+			      facts->trigger_duration ? format_duration(facts->trigger_duration).text : "");
+	write_ending(report);
+	write_culprit(report);
+	write_history(report);
+	if (gaps)
+		writer_printf(out, "Gaps     %s, so part of that history is missing: --format stats lists them\n",
+			      format_count(gaps).text);
+
+	size_t shown = 0;
+	VEC_FOREACH(end, &facts->ends)
+		if (end->crashed && end != report->story->end && shown++ < MAX_ASIDES)
+			writer_printf(out, "Also     pid %d died of %s: see --tid %d\n", end->pid,
+				      signal_name(end->signal).text, end->tid);
+	if (facts->untraced.count)
+		writer_printf(out, "Untraced %zu program%s, such as %s: %s\n", facts->untraced.count,
+			      plural(facts->untraced.count),
+			      fit_text(facts->untraced.items[0].path ?: "?", MAX_NAME_WIDTH).text,
+			      facts->untraced.items[0].reason ?: "no reason given");
+}
