@@ -46,7 +46,7 @@ static char *printable_lines(const char *prefix, const char *text)
 	for (const char *line = text; *line;) {
 		size_t length = strcspn(line, "\n");
 		AUTO(freep) char *printable = text_printable(line, length);
-		fprintf(out, "%s%s", line == text ? "" : "\n", printable ?: "");
+		fprintf(out, "%s%s", line == text ? "" : "\n", printable ?: "(out of memory)");
 		line += length + (line[length] == '\n');
 	}
 	fclose(out);

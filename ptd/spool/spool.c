@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "ptd/log.h"
+#include "ptd/process.h"
 #include "ptd/session/settings.h"
 
 #define TIME_FORMAT "%Y%m%d-%H%M%S"
@@ -87,7 +88,7 @@ static int compare_times(const void *a, const void *b)
 /* Lists the traces, or else the drafts, each under the name that it is to get. */
 static int list_files(const struct spool *spool, bool drafts, struct spool_listing *ret, struct ptbuf_error *error)
 {
-	AUTO(closedirp) DIR *folder = fdopendir(openat(spool->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	AUTO(closedirp) DIR *folder = opendir(own_fd_path(spool->fd).text);
 	if (!folder)
 		return FAIL_ERRNO(error, "cannot read %s", spool->path);
 

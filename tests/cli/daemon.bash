@@ -6,7 +6,7 @@ teardown() {
 	for pid in "${started[@]}"; do
 		kill -KILL "$pid" 2>/dev/null && wait "$pid" 2>/dev/null || true
 	done
-	[[ ${BATS_TEST_COMPLETED:-} || ! -e ptd.log ]] || cat ptd.log
+	[[ ${BATS_TEST_COMPLETED:-} || ! -e ptd.log ]] || grep '^ptd: ' ptd.log | tail
 }
 
 # run_daemon [WRAPPER...]: starts ptd on the test's ptd.conf, with its log in ptd.log and its traces in spool/.

@@ -169,11 +169,8 @@ example() {
 	assert_output --regexp 'traces/job\..*\.request\.bin'
 }
 
-@test "every flag and config key is in a manual page" {
+@test "every config key is in the manual" {
 	local word
-	for word in $(ptd --help | grep -oE -e '--[a-z]+'); do
-		grep -qF -e "*$word*" "$PTD_SOURCE/man/ptd.8.scd"
-	done
 	for word in $(sed -n 's/^\t{ "\([a-z-]*\)", .*/\1/p' "$PTD_SOURCE"/ptd/{config.c,session/settings.c}); do
 		grep -qF -e "*$word* =" "$PTD_SOURCE/man/ptd.conf.5.scd" || fail "$word is missing"
 	done

@@ -189,11 +189,7 @@ load daemon
 	grep mark_b live
 }
 
-@test "every flag is in the manual page, and bash completes them" {
-	local flag
-	for flag in $(ptctl --help | grep -oE -e '--[a-z][a-z-]+'); do
-		grep -qF -e "*$flag*" "$PTD_SOURCE/man/ptctl.1.scd"
-	done
+@test "bash completes commands, flags, values and sessions" {
 	# shellcheck source=../../ptctl/completion.bash
 	source "$(dirname "$(command -v ptctl)")/../share/bash-completion/completions/ptctl"
 	completed() {

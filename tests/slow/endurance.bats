@@ -1,13 +1,9 @@
 #!/usr/bin/env bats
 # ptd under repetition, sudden death and a full disk, on the soft source.
-load ../cli/soft
+load ../cli/daemon
 
 daemon_field() {
 	awk -v key="$1:" '$1 == key { print $2 }' "/proc/$DAEMON/status"
-}
-
-descriptors() {
-	find "/proc/$DAEMON/fd" -type l | wc -l
 }
 
 # Valgrind takes a tenth of a second to start, so only every 50th cycle has a program under it.
@@ -23,22 +19,23 @@ cycles() {
 
 @test "descriptors and memory stay flat over 1,000 cycles" {
 	[[ -z ${PTD_SANITIZED:-} ]] || skip "ASan holds on to freed memory"
-	start_daemon
+	run_daemon
 	cycles 100
 	local before memory
 	before=$(descriptors) memory=$(daemon_field RssAnon)
 	cycles 1000
-	settled() { (($(descriptors) <= before)); }
-	wait_until settled
+	wait_until has_descriptors "$before"
+	echo "# $before descriptors and $memory KiB before, $(descriptors) and $(daemon_field RssAnon) KiB after" >&3
 	(($(daemon_field RssAnon) < memory + 512))
 }
 
 @test "with one quiet snapshot session ptd is small, and sleeps" {
 	[[ -z ${PTD_SANITIZED:-} ]] || skip "ASan takes memory of its own"
-	start_daemon
-	converse ptctl exec job --source soft -- "$CASES" steps 20
+	run_daemon
+	converse ptctl exec job --source soft -- "$CASES" steps 33
 	step
 	ptctl snapshot job -o trace.bin
+	echo "# $(($(daemon_field VmRSS) - $(daemon_field RssShmem))) KiB beside its rings" >&3
 	(($(daemon_field VmRSS) - $(daemon_field RssShmem) < 16000))
 	sleeps_for_two_seconds() {
 		local before
@@ -49,11 +46,66 @@ cycles() {
 	wait_until sleeps_for_two_seconds
 }
 
+@test "50 sessions at once each save their own program" {
+	run_daemon
+	local n before
+	before=$(descriptors)
+	mkfifo gate
+	exec {gate}<>gate
+	for ((n = 0; n < 50; n++)); do
+		ptctl exec "job$n" --source soft --size 256k -- "$CASES" steps $((n % 10)) <gate >"said$n" 3>&- {gate}>&- &
+		started+=($!)
+		wait_until test -s "said$n"
+	done
+	assert_equal "$(sessions 'select(.state == "tracing") | 1' | wc -w)" 50
+	exec {gate}>&-
+	wait "${started[@]:1}"
+
+	local clients=()
+	for ((n = 0; n < 50; n++)); do
+		{ ptctl snapshot "job$n" -o "$n.bin" && ptctl stop "job$n"; } >/dev/null 3>&- &
+		clients+=($!)
+	done
+	for ((n = 0; n < 50; n++)); do
+		wait "${clients[n]}"
+		assert_equal "$(calls_of fib "$n.bin")" $((3 * $(fib_calls $((n % 10)))))
+	done
+	wait_until has_descriptors "$before"
+}
+
+@test "200 threads at once are counted exactly in both modes, within the memory that was given" {
+	run_daemon
+	ptctl exec last --source soft --memory 16M -- "$CASES" threads 200 10
+	ptctl exec all --source soft --memory 16M --mode full -o all.bin -- "$CASES" threads 200 10
+	(($(sessions 'select(.name == "last") | .ring_bytes') <= 16 << 20))
+	ptctl snapshot last -o last.bin
+	ptctl stop all
+	for trace in last.bin all.bin; do
+		assert_equal "$(calls_of fib $trace) $(stat_of '.threads | length' $trace)" "$((200 * $(fib_calls 10))) 201"
+		assert_exact $trace
+	done
+}
+
+@test "a target that ends while it is being attached to costs nothing" {
+	run_daemon
+	local n before
+	before=$(descriptors)
+	for ((n = 0; n < 200; n++)); do
+		sleep "0.00$((n % 10))" &
+		ptctl start "pid$n" --source hw,sample --pid $! 2>>refusals && ptctl stop "pid$n"
+		timeout -s KILL "0.0$((n % 50 + 1))" ptctl exec job --source soft --only nothing -- true 2>/dev/null || true
+		ptctl stop job 2>/dev/null || true
+	done
+	[[ -s refusals ]]
+	assert_equal "$(sessions .name)" ''
+	wait_until has_descriptors "$before"
+}
+
 @test "whenever ptd is killed, the target finishes and the file decodes up to its last flush" {
 	local size
 	for size in 0 1500000 2000000 3000000; do
 		rm -f trace.bin
-		start_daemon
+		run_daemon
 		ptctl exec job --source soft --mode full --size 64k -o trace.bin -- "$CASES" threads 2 33 3>&- &
 		local job=$!
 		started+=("$job")
@@ -65,6 +117,25 @@ cycles() {
 		run -0 ptdecode trace.bin --verify --format stats
 		(($(calls_of fib) > 0))
 		assert_equal "$(stat_of '.gaps | map(.cause) | unique')" '["truncated"]'
+	done
+}
+
+@test "whenever ptd is killed among snapshots, each file in the spool is whole" {
+	configure '[daemon]' 'report-timeout = 0'
+	local round path
+	for round in {1..10}; do
+		run_daemon
+		ptctl exec job --source soft -- "$CASES" threads 2 25
+		while ptctl snapshot; do :; done >>answered 2>/dev/null 3>&- &
+		wait_until logged saved "$round"
+		kill -KILL "$DAEMON"
+		wait $!
+	done
+	run_daemon
+	assert_equal "$(compgen -G 'spool/*.part')" ''
+	xargs -d '\n' ls <answered >/dev/null
+	for path in spool/*; do
+		ptdecode "$path" --strict --format stats >/dev/null
 	done
 }
 
