@@ -79,8 +79,9 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 
 # CAPTURE OPTIONS
 
-*--source* auto|hw|soft|_list_
+*--source* auto|hw|soft|sample|_list_
 	*hw* is the CPU's Intel PT. *soft* runs a command under Valgrind, many times slower, on any x86-64 machine.
+	*sample* keeps call chains from the perf event that *-e* names: by default _cycles_, or else _cpu-clock_, at 999 Hz.
 	*auto* is *hw*, and only *record* falls back from it to *soft*. A list such as _hw,soft_ is tried in order.
 
 *--mode* full|snapshot

@@ -7,7 +7,7 @@ _ptctl_sessions() {
 # _ptctl_choices PTCTL COMMAND CURRENT PREVIOUS: fails where a file name belongs.
 _ptctl_choices() {
 	case $4 in
-	--source) echo auto hw soft ;;
+	--source) echo auto hw soft sample ;;
 	--mode) echo full snapshot ;;
 	--embed) echo auto all none ;;
 	--on | on) echo crash fail exit call: slow: ;;

@@ -29,7 +29,7 @@ static const struct flag {
 	{ "unit", 0, TAKES_TARGET, "UNIT", "a systemd unit, across its restarts", SETTING(NULL) },
 	{ "cgroup", 0, TAKES_TARGET, "PATH", "a cgroup; no other tracing can run beside it", SETTING(NULL) },
 	{ "cpu", 0, TAKES_TARGET, "LIST", "CPUs, such as 0,2-3; likewise", SETTING(NULL) },
-	{ "source", 0, TAKES_CAPTURE, "LIST", "auto, hw, soft, or a list to try in order", SETTING(NULL) },
+	{ "source", 0, TAKES_CAPTURE, "LIST", "auto, hw, soft, sample, or a list to try in order", SETTING(NULL) },
 	{ "mode", 0, TAKES_CAPTURE, "MODE", "full keeps everything; snapshot keeps the last ringful", SETTING(NULL) },
 	{ "on", 0, TAKES_CAPTURE, "TRIGGER", "crash, fail, exit, call:SYMBOL or slow:SYMBOL:DURATION", SETTING(NULL) },
 	{ "embed", 0, TAKES_CAPTURE, "WHAT", "how much of each mapped file to store: auto, all or none",

@@ -25,6 +25,7 @@ struct index_entry {
 struct trace_writer {
 	int fd;
 	enum trace_layout layout;
+	bool has_pt;
 	uint64_t written;
 	uint64_t data_offset;
 	uint32_t events_crc32c;
@@ -227,6 +228,7 @@ int trace_writer_open(int fd, enum trace_layout layout, const struct trace_setup
 		return FAIL_NO_MEMORY(error);
 	writer->fd = fd;
 	writer->layout = layout;
+	writer->has_pt = setup->has_pt;
 
 	if (layout == TRACE_LAYOUT_FILE)
 		write_file_header(writer, setup);
@@ -268,6 +270,10 @@ int trace_writer_piece(struct trace_writer *writer, const struct trace_piece *pi
 
 	/* Sideband gets a checksum of its own, so that damaged trace bytes do not take it with them. */
 	write_span(writer, NULL);
+	if (!writer->has_pt) {
+		write_span(writer, piece);
+		return outcome(writer, error);
+	}
 
 	struct perf_record_auxtrace record = {
 		.header = { .type = PERF_RECORD_AUXTRACE, .size = sizeof(record) },
@@ -318,7 +324,7 @@ int trace_writer_finish(struct trace_writer *writer, struct ptbuf_error *error)
 {
 	check(writer, trace_records_add_private(&writer->pending, TRACE_RECORD_END, NULL, 0, NULL, 0));
 	write_span(writer, NULL);
-	if (writer->layout == TRACE_LAYOUT_FILE)
+	if (writer->layout == TRACE_LAYOUT_FILE && writer->has_pt)
 		write_index(writer);
 	return outcome(writer, error);
 }

@@ -38,7 +38,7 @@ static inline uint64_t trace_aux_sample_id(uint32_t cpu)
 
 /*
  * Bytes from one ring, which become one AUXTRACE record. Padding follows them, so they must end between two packets,
- * be a multiple of 8 long, or have a loss after them.
+ * be a multiple of 8 long, or have a loss after them. Without `has_pt` they are whole records, written as they are.
  */
 struct trace_piece {
 	uint32_t ring; /* small, and never used for two threads or CPUs in one trace */

@@ -106,7 +106,9 @@ static int read_trigger(struct settings *settings, const char *text, struct ptbu
 
 static int read_source(struct settings *settings, const char *text, struct ptbuf_error *error)
 {
-	static const char *const names[SOURCE_KINDS] = { [SOURCE_HW] = "hw", [SOURCE_SOFT] = "soft" };
+	static const char *const names[SOURCE_KINDS] = {
+		[SOURCE_HW] = "hw", [SOURCE_SOFT] = "soft", [SOURCE_SAMPLE] = "sample"
+	};
 	unsigned seen = 0;
 
 	settings->source_count = 0;
@@ -120,7 +122,7 @@ static int read_source(struct settings *settings, const char *text, struct ptbuf
 			kind++;
 		if (kind == SOURCE_KINDS || seen & 1U << kind)
 			return FAIL(error, -EINVAL,
-				    "unknown source '%s': use auto, hw, soft, or a list such as hw,soft", text);
+				    "unknown source '%s': use auto, hw, soft, sample, or a list such as hw,sample", text);
 		seen |= 1U << kind;
 		settings->sources[settings->source_count++] = kind;
 		next += length + strspn(next + length, ", ");

@@ -19,6 +19,7 @@ enum {
 enum source_kind {
 	SOURCE_HW,
 	SOURCE_SOFT,
+	SOURCE_SAMPLE,
 	SOURCE_KINDS
 };
 

@@ -11,6 +11,7 @@
 #include "ptd/session/session.h"
 #include "ptd/session/unit.h"
 #include "ptd/source/hw/hw.h"
+#include "ptd/source/sample/sample.h"
 #include "ptd/source/soft/soft.h"
 #include "ptd/trigger/crash.h"
 #include "ptd/trigger/probe.h"
@@ -18,7 +19,7 @@
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
 static const struct source_type *const source_types[SOURCE_KINDS] = {
-	[SOURCE_HW] = &hw_source, [SOURCE_SOFT] = &soft_source
+	[SOURCE_HW] = &hw_source, [SOURCE_SOFT] = &soft_source, [SOURCE_SAMPLE] = &sample_source
 };
 
 static void on_fault(void *context, const struct process_fault *fault, uint64_t age)
@@ -172,8 +173,8 @@ static int open_source(struct session *session, const struct source_target *targ
 	}
 	if (r == -ENODEV && is_auto && !session->is_owned)
 		return FAIL(error, r,
-			    "%s; the soft source works anywhere but slows the program: ptctl exec %s --source soft -- "
-			    "COMMAND",
+			    "%s; --source sample keeps a profile instead, and the soft source works anywhere but slows "
+			    "the program: ptctl exec %s --source soft -- COMMAND",
 			    first_reason.message, session->name);
 	if (r < 0)
 		return r;

@@ -1,0 +1,7 @@
+/* SPDX-License-Identifier: MIT */
+/* The sample source: any perf event writes call chains to a ring for each CPU, which wakes us when a quarter full. */
+#pragma once
+
+#include "ptd/source/source.h"
+
+extern const struct source_type sample_source;
