@@ -20,6 +20,26 @@ static void print_count(const char *before, const struct json_object *item, cons
 	printf("%s%s", before, format_count(get_number(item, key)).text);
 }
 
+/* A line for each share of level 1, with its parts after it. */
+static void print_topdown(const struct json_object *shares)
+{
+	for (size_t i = 0; i < list_length(shares); i++) {
+		const struct json_object *share = json_object_array_get_idx(shares, i);
+		const char *pmu = get_text(share, "pmu") ?: "";
+		bool is_part = get_number(share, "level") > 1;
+		double percent = json_object_get_double(json_object_object_get(share, "percent"));
+		if (is_part)
+			printf("  (%.1f%%", percent);
+		else
+			printf("\n  %-10s %5.1f%%", i ? "" : "top-down", percent);
+		print_text(" ", get_text(share, "name"));
+		if (is_part)
+			putchar(')');
+		else if (strcmp(pmu, "cpu") != 0)
+			print_text(" on ", pmu);
+	}
+}
+
 static void print_session(const struct json_object *session, size_t index)
 {
 	print_text(index ? "\n" : "", get_text(session, "name"));
@@ -41,6 +61,7 @@ static void print_session(const struct json_object *session, size_t index)
 	print_count("\n  snapshots  ", session, "snapshots");
 	if (get_number(session, "suppressed"))
 		print_count(", and held back by the rate limit: ", session, "suppressed");
+	print_topdown(get_member(session, "topdown", json_type_array));
 	print_text("\n  last trace ", get_text(session, "last_trace"));
 	print_text("\n  error      ", get_text(session, "error"));
 	putchar('\n');

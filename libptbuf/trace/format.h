@@ -164,6 +164,7 @@ enum trace_record_kind {
 	TRACE_RECORD_EXIT = 12,
 	TRACE_RECORD_UNTRACED = 13,
 	TRACE_RECORD_PLACEMENT = 14,
+	TRACE_RECORD_TOPDOWN = 15,
 };
 
 enum trace_info_flag {
@@ -334,4 +335,17 @@ struct trace_record_placement {
 	uint64_t size;
 	uint64_t file_offset;
 	uint64_t inode; /* as in the IMAGE_NAME */
+};
+
+enum {
+	TRACE_TOPDOWN_CAUSES = 4
+};
+
+/* Where the pipeline slots of one kind of core went in user mode, since the session began. The tail names its PMU. */
+struct trace_record_topdown {
+	uint32_t level; /* `parts` are counted from 2 on */
+	uint32_t reserved;
+	uint64_t slots;                        /* 0 on a core that does not count them */
+	uint64_t causes[TRACE_TOPDOWN_CAUSES]; /* retiring, bad speculation, front-end bound, back-end bound */
+	uint64_t parts[TRACE_TOPDOWN_CAUSES];  /* of those: heavy operations, mispredicts, fetch latency, memory */
 };

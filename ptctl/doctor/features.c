@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "libptbuf/event.h"
 #include "libptbuf/group.h"
+#include "ptd/topdown/plan.h"
 
 static enum availability from_result(int result)
 {
@@ -74,6 +75,12 @@ static enum availability probe_aux_samples(const struct examination *machine, co
 	return probe_group(machine, text, GROUP_DEFAULT_SAMPLE_BYTES, GROUP_SAMPLES_NEED, error);
 }
 
+static enum availability probe_topdown(const struct examination *machine, UNUSED const char *argument,
+				       struct ptbuf_error *error)
+{
+	return from_result(topdown_probe(machine->root, error));
+}
+
 static const struct probe {
 	const char *name;
 	enum availability (*run)(const struct examination *machine, const char *argument, struct ptbuf_error *error);
@@ -88,6 +95,7 @@ static const struct probe {
 	{ "pebs", probe_pebs, GROUP_PEBS_EXAMPLE, "-e '" GROUP_PEBS_EXAMPLE "'" },
 	{ "aux_sample", probe_aux_samples, "{intel_pt//u,cpu-clock:u}",
 	  "--mode snapshot --aux-sample -e '{intel_pt//u,cpu-clock:u}'" },
+	{ "topdown", probe_topdown, NULL, "--topdown" },
 };
 
 void features_examine(const struct examination *examination, struct feature ret[static FEATURE_COUNT])

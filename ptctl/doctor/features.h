@@ -17,7 +17,7 @@ struct feature {
 };
 
 enum {
-	FEATURE_COUNT = 8
+	FEATURE_COUNT = 9
 };
 
 void features_examine(const struct examination *examination, struct feature ret[static FEATURE_COUNT]);

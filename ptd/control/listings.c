@@ -6,6 +6,7 @@
 #include "ptd/control/requests.h"
 #include "ptd/session/session.h"
 #include "ptd/spool/spool.h"
+#include "ptd/topdown/topdown.h"
 
 static void send_item(struct connection *client, struct json_object *item)
 {
@@ -49,6 +50,7 @@ static struct json_object *describe_session(struct session *session)
 	put_number(item, "processes",
 		   HASH_COUNT(session->history.processes) - session->history.ended_count -
 			   !!history_find(&session->history, 0));
+	topdown_put_shares(session->request.topdown, item);
 	put_number(item, "rings", counters.rings);
 	put_number(item, "ring_bytes", counters.ring_bytes);
 	put_number(item, "bytes", session->counts.bytes);

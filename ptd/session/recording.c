@@ -10,6 +10,7 @@
 #include "ptd/session/outlet.h"
 #include "ptd/spool/followup.h"
 #include "ptd/spool/spool.h"
+#include "ptd/topdown/topdown.h"
 
 enum {
 	BACKLOG_BYTES = 64 * MIB,        /* past this the rings are left to fill */
@@ -302,6 +303,7 @@ int recording_start_snapshot(struct session *session, const struct snapshot_orde
 	recording->trigger = *order->trigger;
 	recording->client = order->client;
 	recording->is_for_client = order->client && order->fd >= 0;
+	topdown_add_records(session->request.topdown, order->contents);
 	outlet_send(recording->outlet, order->contents);
 	outlet_finish(recording->outlet);
 	session->counts.snapshots++;
@@ -319,6 +321,7 @@ static void finish(struct recording *recording)
 	VEC_FOREACH(ring, &recording->rings)
 		if (ring->loss.bytes > 0)
 			add_loss(&debts, &ring->loss);
+	topdown_add_records(recording->session->request.topdown, &debts);
 	outlet_send(recording->outlet, &debts);
 	outlet_finish(recording->outlet);
 	recording->is_live = false;

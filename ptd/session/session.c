@@ -10,6 +10,7 @@
 #include "ptd/log.h"
 #include "ptd/process.h"
 #include "ptd/session/recording.h"
+#include "ptd/topdown/topdown.h"
 
 enum {
 	DEFAULT_USER_SESSION_MEMORY = 64 * MIB,
@@ -114,6 +115,8 @@ int session_new(struct daemon *daemon, const char *name, const struct rights *ow
 	if (r < 0)
 		return r;
 	fill_request(session);
+	if (session->settings.topdown && (r = topdown_new(NULL, &session->request.topdown, error)) < 0)
+		return r;
 	if (!owner->is_admin && (r = apply_user_limits(session, error)) < 0)
 		return r;
 	*ret = TAKE(session);
@@ -126,6 +129,7 @@ void session_free(struct session *session)
 	recordings_forget_session(session);
 	TAILQ_REMOVE(&session->daemon->sessions, session, link);
 	history_clear(&session->history);
+	topdown_free(session->request.topdown);
 	filters_free(session->filters);
 	probes_free(session->probes);
 	settings_clear(&session->settings);

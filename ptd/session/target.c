@@ -129,6 +129,8 @@ static int try_source(struct session *session, const struct source_type *type, c
 {
 	if (session->request.aux_sample_bytes && type != &hw_source)
 		return FAIL(error, -ENODEV, "--aux-sample needs Intel PT: a Broadwell or later CPU, and Linux 5.5");
+	if (session->request.topdown && type->slows_target)
+		return FAIL(error, -ENODEV, "--topdown would measure Valgrind: use the hw or the sample source");
 	int r = type->open(session, session->daemon->loop, &session->request, &session->source, error);
 	if (r >= 0 && session->filters && session->filters->count > 0)
 		r = type->set_filters(session->source, session->filters->items, session->filters->count, error);

@@ -20,6 +20,7 @@
 #include "libptbuf/trace/writer.h"
 
 struct session;
+struct topdown;
 
 /* An address filter with its symbols resolved. */
 struct source_filter {
@@ -60,6 +61,8 @@ struct source_request {
 	uint64_t aux_sample_bytes; /* of trace to keep in each sample of the event's group; 0 for none */
 	const char *event;         /* as perf spells it, or NULL */
 	char **only, **skip;       /* NULL-terminated globs of programs; NULL when there are none */
+
+	struct topdown *topdown; /* to be opened on whatever is traced; NULL unless asked for */
 };
 
 struct source_target {

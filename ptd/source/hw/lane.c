@@ -117,6 +117,17 @@ int lane_open_pt(struct lane *lane, int target, bool at_exec, struct ptbuf_error
 	return members_open(lane, target, error);
 }
 
+/* Counters need no ring, so a family's are bound to no CPU, and the first lane holds them. */
+static int open_topdown(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error)
+{
+	struct hw *hw = lane->hw;
+	bool is_family = hw->scope == PTBUF_SCOPE_FAMILY;
+	if (!hw->request->topdown || (is_family ? lane != hw->lanes.items : !lane->is_traced))
+		return 0;
+	struct topdown_target counted = { hw->scope, target, is_family ? -1 : lane->cpu, at_exec };
+	return topdown_tap_open(hw->request->topdown, &counted, &VEC_LAST(&lane->taps)->topdown, error);
+}
+
 int lane_add_tap(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error)
 {
 	struct tap tap = { .fds = { -1, -1, -1 }, .member_fds = { -1, -1 }, .keeper_fds = { { -1, -1 } } };
@@ -127,6 +138,8 @@ int lane_add_tap(struct lane *lane, int target, bool at_exec, struct ptbuf_error
 	int r = open_tasks(lane, target, error);
 	if (r >= 0 && lane->is_traced)
 		r = lane->hw->cargo->open(lane, target, at_exec, error);
+	if (r >= 0)
+		r = open_topdown(lane, target, at_exec, error);
 	if (r < 0)
 		lane_drop_tap(lane);
 	return r;
@@ -149,6 +162,7 @@ void lane_enable_tap(struct lane *lane, bool at_exec)
 
 static void close_tap(struct lane *lane, struct tap *tap)
 {
+	topdown_tap_close(TAKE(tap->topdown));
 	fault_members_close(&tap->keeper_fds);
 	for (int role = 0; role < MEMBER_ROLES; role++)
 		closep(&tap->member_fds[role]);

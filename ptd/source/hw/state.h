@@ -17,6 +17,7 @@
 #include "libptbuf/group.h"
 #include "libptbuf/ring.h"
 #include "ptd/source/source.h"
+#include "ptd/topdown/topdown.h"
 #include "ptd/trigger/keeper.h"
 
 /* Sideband has events of its own, so that it goes on while tracing is off. */
@@ -36,6 +37,7 @@ struct tap {
 	int fds[CHANNEL_COUNT]; /* -1 for a channel that is not in use; a lane's event owns that of CHANNEL_TRACE */
 	int member_fds[MEMBER_ROLES];
 	struct fault_members keeper_fds;
+	struct topdown_tap *topdown;
 	bool ended;
 };
 
