@@ -122,7 +122,8 @@ static int read_source(struct settings *settings, const char *text, struct ptbuf
 			kind++;
 		if (kind == SOURCE_KINDS || seen & 1U << kind)
 			return FAIL(error, -EINVAL,
-				    "unknown source '%s': use auto, hw, soft, sample, or a list such as hw,sample", text);
+				    "unknown source '%s': use auto, hw, soft, sample, or a list such as hw,sample",
+				    text);
 		seen |= 1U << kind;
 		settings->sources[settings->source_count++] = kind;
 		next += length + strspn(next + length, ", ");

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Emits markers whose values and places are known, and says whether they went anywhere. It is C and C++. */
-#include <ptmark.h>
 #include <pthread.h>
+#include <ptmark.h>
 #include <stdio.h>
 
 enum {

@@ -32,6 +32,7 @@ static int complete_attr(const char *root, struct perf_event_attr *attr, struct 
 	uint64_t max_stack = read_limit(root, "perf_event_max_stack", PERF_MAX_STACK_DEPTH);
 	attr->sample_max_stack = MIN(max_stack, PERF_MAX_STACK_DEPTH);
 	attr->sample_type = SAMPLE_TYPE;
+	attr->exclude_callchain_kernel = attr->exclude_kernel; /* newer kernels want privilege without it */
 	attr->sample_id_all = 1;
 	attr->disabled = 1;
 	return 0;
@@ -93,12 +94,13 @@ static int explain_refusal(const struct counter *counter, const char *text, int 
 			    "Linux 6.2 to follow a process",
 			    text);
 	if (counter->attr.precise_ip)
-		return FAIL(error, -ENODEV, "the kernel refuses %s: p needs a CPU with PEBS or IBS, so try fewer of them",
-			    text);
-	return FAIL(error, -ENODEV,
-		    "the kernel cannot sample %s: it needs a CPU that has that event and can interrupt on it; cpu-clock "
-		    "works anywhere",
-		    text);
+		return FAIL(error, -ENODEV,
+			    "the kernel refuses %s: p needs a CPU with PEBS or IBS, so try fewer of them", text);
+	return FAIL(
+		error, -ENODEV,
+		"the kernel cannot sample %s: it needs a CPU that has that event and can interrupt on it; cpu-clock "
+		"works anywhere",
+		text);
 }
 
 static int describe(struct sample_event *event, const char *text, bool names_rate, struct ptbuf_error *error)

@@ -74,7 +74,8 @@ static int fit_lanes(struct sampler *sampler, struct ptbuf_error *error)
 
 	uint64_t wanted = hw->source.counters.rings;
 	VEC_FOREACH(lane, &hw->lanes) {
-		if (!lane->is_traced || sample_event_for_cpu(NULL, &sampler->event, lane->cpu, &sample_lane_of(lane)->attr))
+		if (!lane->is_traced ||
+		    sample_event_for_cpu(NULL, &sampler->event, lane->cpu, &sample_lane_of(lane)->attr))
 			continue;
 		lane->is_traced = false;
 		hw->source.counters.rings--;
