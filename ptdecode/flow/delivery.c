@@ -56,6 +56,8 @@ static int show_event(struct delivery *delivery, const struct transcript *transc
 	if (event.type == FLOW_EVENT_GAP) {
 		event.gap = &transcript->gaps.items[event.value];
 		delivery->summary.gaps++;
+	} else if (event.type == FLOW_EVENT_ASIDE) {
+		event.aside = &transcript->segment.asides->list.items[event.value].record;
 	}
 	return delivery->sink->event ? delivery->sink->event(delivery->sink->context, &event) : 0;
 }

@@ -133,7 +133,7 @@ static void decode_fast(struct engine *engine, struct transcript *const *transcr
 
 static int decode_the_hard_way(struct engine *engine, struct transcript *transcript)
 {
-	int simplified = segment_simplify(&transcript->segment);
+	int simplified = segment_simplify(&transcript->segment, engine->plan->setup);
 	if (simplified < 0)
 		return simplified;
 	if (simplified && engine->plan->options.engine == FLOW_ENGINE_FAST)

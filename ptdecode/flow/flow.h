@@ -115,6 +115,30 @@ struct flow_gap {
 	const char *reason;        /* static text that adds to the cause, or NULL */
 };
 
+struct flow_field {
+	const char *name; /* static; lower case, digits and underscores */
+	uint64_t value;
+	bool is_hex; /* an address or bits, and not an amount */
+};
+
+enum flow_aside_kind {
+	FLOW_ASIDE_PEBS,
+	FLOW_ASIDE_POWER,
+	FLOW_ASIDE_EVENT_TRACE,
+};
+
+/* What the CPU recorded beside the flow. It lives for the callback that shows it. */
+struct flow_aside {
+	enum flow_aside_kind kind;
+	const char *name; /* static: "pebs", "mwait", "power-exit", "interrupt", "vm-exit", ... */
+	const struct flow_field *fields;
+	size_t field_count;
+
+	/* Two of a PEBS record's fields again, or 0. */
+	uint64_t sampled_ip; /* the instruction that caused it, which ran a little earlier */
+	uint64_t latency;    /* in cycles */
+};
+
 enum flow_event_type {
 	FLOW_EVENT_ENABLED,     /* the flow starts or goes on at `ip`: tracing came on, or it was found after a gap */
 	FLOW_EVENT_DISABLED,    /* the last branch left what is traced, for `ip` if that is not 0 */
@@ -124,6 +148,8 @@ enum flow_event_type {
 	FLOW_EVENT_TIME,        /* what follows happened at `time`; only when the sink wants time */
 	FLOW_EVENT_PTWRITE,     /* the instruction at `ip` wrote `value` */
 	FLOW_EVENT_TRANSACTION, /* `value` is an enum flow_transaction; an abort is followed by an interruption */
+	FLOW_EVENT_ASIDE,       /* just before the instruction at `ip`, if that is not 0; the flow goes on unchanged */
+	FLOW_EVENT_GUEST,       /* from here on, a guest runs (`value` is 1) or the host does (0); it starts a run */
 };
 
 enum flow_transaction {
@@ -140,6 +166,7 @@ struct flow_event {
 		uint64_t target;
 		uint64_t value;
 		const struct flow_gap *gap;
+		const struct flow_aside *aside;
 	};
 };
 
@@ -151,7 +178,7 @@ struct flow_sink {
 
 	/* Any may be NULL. Hops, blocks and events belong to the last run announced. */
 	int (*run)(void *context, const struct flow_run *run);
-	/* At FLOW_TOTALS and FLOW_COUNTS there are only gaps, FLOW_EVENT_OLDEST and FLOW_EVENT_PTWRITE. */
+	/* At FLOW_TOTALS and FLOW_COUNTS there are only gaps, asides, FLOW_EVENT_OLDEST and FLOW_EVENT_PTWRITE. */
 	int (*event)(void *context, const struct flow_event *event);
 	int (*hops)(void *context, const struct flow_hop *hops, size_t count);
 	/* A branch went where the thread's next block starts, or where the event after it says. */

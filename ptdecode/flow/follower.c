@@ -11,6 +11,8 @@ bool follower_seek(struct follower *follower, uint32_t types, struct packet *ret
 			follower->bits_left = ret->extra;
 		} else if (ret->type == PACKET_MODE_EXEC) {
 			follower->address_bits = (uint8_t)ret->value;
+		} else if (ret->type == PACKET_PIP) {
+			follower->in_guest = ret->extra;
 		} else {
 			clock_feed(follower->clock, ret);
 		}

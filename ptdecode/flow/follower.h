@@ -12,6 +12,7 @@ struct follower {
 	struct packet_reader reader;
 	struct clock *clock;
 	uint8_t address_bits;
+	bool in_guest;
 	uint64_t bits; /* of the last TNT */
 	unsigned bits_left;
 };

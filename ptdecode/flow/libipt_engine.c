@@ -1,17 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "ptdecode/flow/libipt_engine.h"
 
-#include <string.h>
-
 #include "base/macro.h"
-#include "ptdecode/flow/follower.h"
 #include "ptdecode/flow/libipt_code.h"
+#include "ptdecode/flow/libipt_input.h"
 
 enum {
-	/* Before the segment's copy, for a made-up PSB, MODE.Exec, FUP and PSBEND. */
-	HEADROOM = PSB_SIZE + 2 + MAX_ADDRESS_PACKET_SIZE + 2,
-	/* After it, for a FUP and a TIP.PGD, and for libipt's habit of reading past the end. */
-	TAILROOM = MAX_ADDRESS_PACKET_SIZE + 1 + 2 * PSB_SIZE,
+	REMEMBERED_CALLS = 64,
 	/* Not one of libipt's codes. */
 	ENDLESS_LOOP = -1000,
 };
@@ -19,8 +14,7 @@ enum {
 struct decoding {
 	struct narrator *narrator;
 	const struct segment *segment;
-	uint8_t *copy; /* of the segment, at the same offsets */
-	uint8_t *copy_end;
+	struct libipt_input input;
 	struct pt_insn_decoder *decoder;
 	struct follower follower;
 	struct code_reader code;
@@ -28,7 +22,18 @@ struct decoding {
 	bool flowing;
 	uint64_t ip; /* the next instruction, as far as is known */
 	union block_draft draft;
-	const struct flow_gap *resumed_after; /* NULL until an error */
+	bool has_resumed; /* after an error, which was this: */
+	struct flow_gap last_gap;
+
+	/*
+	 * libipt forgets its return addresses at an error. These outlast a gap from which the thread comes back to
+	 * `way_back`, as it does from a system call or an interrupt whose code is missing.
+	 */
+	uint64_t returns[REMEMBERED_CALLS];
+	unsigned return_top;
+	unsigned return_count;
+	const struct trace_thread *caller;
+	uint64_t way_back;
 
 	/* Brent's cycle detection, over the blocks since the trace was last used. */
 	uint64_t loop_ip;
@@ -42,12 +47,34 @@ static uint64_t follower_offset(const struct decoding *decoding)
 	return (uint64_t)(decoding->follower.reader.next - decoding->segment->bytes);
 }
 
+static uint64_t expected_return(const struct decoding *decoding)
+{
+	bool known = decoding->return_count && decoding->caller == decoding->narrator->thread;
+	return known ? decoding->returns[decoding->return_top % REMEMBERED_CALLS] : 0;
+}
+
+static void remember_calls(struct decoding *decoding, const struct flow_block *block, uint64_t to)
+{
+	decoding->way_back = block->branch == FLOW_FAR ? block->end : 0;
+	if (block->branch == FLOW_RETURN) {
+		decoding->return_count = to && to == expected_return(decoding) ? decoding->return_count - 1 : 0;
+		decoding->return_top--;
+	} else if (block->branch == FLOW_INDIRECT_CALL || (block->branch == FLOW_CALL && to != block->end)) {
+		decoding->return_count =
+			expected_return(decoding) ? MIN(decoding->return_count + 1, REMEMBERED_CALLS) : 1;
+		decoding->returns[++decoding->return_top % REMEMBERED_CALLS] = block->end;
+		decoding->caller = decoding->narrator->thread;
+	}
+}
+
 /* Tells the drafted block, if there is one. */
 static void finish_block(struct decoding *decoding, enum outcome outcome, uint64_t to)
 {
 	struct flow_block *block = &decoding->draft.block;
-	if (block->instructions)
+	if (block->instructions) {
+		remember_calls(decoding, block, to);
 		narrator_draft(decoding->narrator, block, outcome, to);
+	}
 	block->instructions = 0;
 	block->branch = FLOW_NO_BRANCH;
 }
@@ -67,13 +94,39 @@ static void arrive(struct decoding *decoding, uint64_t ip)
 	}
 	finish_block(decoding, taken ? BRANCHED : FELL_THROUGH, ip);
 	decoding->ip = ip;
+
+	const struct asides *asides = decoding->segment->asides;
+	if (asides && asides->need_libipt && !decoding->follower.bits_left)
+		narrator_reached(decoding->narrator, follower_offset(decoding));
 }
 
-/* Where the kernel is traced too, a thread comes to run with no TIP.PGE: look again at each far transfer. */
-static void relocate_in_kernel(struct decoding *decoding)
+/* Where the kernel is traced too, a thread or guest comes to run with no TIP.PGE: look again at each far transfer. */
+static void relocate(struct decoding *decoding)
 {
-	if (decoding->narrator->plan->setup->traces_kernel && !decoding->narrator->context_is_fixed)
-		narrator_locate(decoding->narrator);
+	struct narrator *narrator = decoding->narrator;
+	narrator->next_in_guest = decoding->follower.in_guest;
+	if (narrator_is_changing_side(narrator) ||
+	    (narrator->plan->setup->traces_kernel && !narrator->context_is_fixed))
+		narrator_locate(narrator);
+}
+
+/* After a VM entry the code is another's, which has to be known before libipt reads any. */
+static void look_past_far_branch(struct decoding *decoding)
+{
+	struct follower ahead = decoding->follower;
+	struct clock unused = *ahead.clock;
+	ahead.clock = &unused;
+	struct packet packet;
+	if (!decoding->narrator->plan->guest_space || !follower_seek(&ahead, 1U << PACKET_TIP, &packet) ||
+	    ahead.in_guest == decoding->narrator->in_guest)
+		return;
+
+	follower_branch(&decoding->follower, FLOW_FAR);
+	narrator_tick(decoding->narrator);
+	finish_block(decoding, BRANCHED, 0);
+	decoding->loop_length = 0;
+	decoding->ip = packet.value;
+	relocate(decoding);
 }
 
 static bool is_looping(struct decoding *decoding, uint64_t ip)
@@ -97,7 +150,7 @@ static int add_instruction(struct decoding *decoding, const struct pt_insn *insn
 		bool after_far_branch = block->branch == FLOW_FAR;
 		arrive(decoding, insn->ip);
 		if (after_far_branch)
-			relocate_in_kernel(decoding);
+			relocate(decoding);
 		if (is_looping(decoding, insn->ip))
 			return ENDLESS_LOOP;
 
@@ -124,6 +177,7 @@ static void follow_event(struct decoding *decoding, enum packet_type type)
 
 static void on_enabled(struct decoding *decoding, uint64_t ip)
 {
+	decoding->narrator->next_in_guest = decoding->follower.in_guest;
 	narrator_enabled(decoding->narrator, follower_offset(decoding), ip);
 	decoding->flowing = true;
 	decoding->ip = ip;
@@ -144,6 +198,7 @@ static void on_overflow(struct decoding *decoding, const struct pt_event *event)
 				.offset = decoding->segment->offset + follower_offset(decoding) };
 	narrator_gap(decoding->narrator, 0, &gap);
 
+	decoding->return_count = 0;
 	decoding->flowing = false;
 	if (!event->ip_suppressed) {
 		struct packet packet;
@@ -161,11 +216,12 @@ static void on_interrupted(struct decoding *decoding, enum packet_type type, uin
 
 	decoding->loop_length = 0;
 	narrator_tick(decoding->narrator);
-	narrator_event(decoding->narrator, FLOW_EVENT_INTERRUPTED, at, target);
+	narrator_interrupted(decoding->narrator, follower_offset(decoding), at, target);
 	decoding->flowing = type == PACKET_TIP;
+	decoding->way_back = at;
 	decoding->ip = target;
 	if (decoding->flowing)
-		relocate_in_kernel(decoding);
+		relocate(decoding);
 }
 
 static void on_event(struct decoding *decoding, const struct pt_event *event)
@@ -234,6 +290,9 @@ static int run_decoder(struct decoding *decoding)
 			continue;
 		}
 
+		if (decoding->draft.block.branch == FLOW_FAR)
+			look_past_far_branch(decoding);
+
 		/* With an error, libipt may still have decoded the instruction, or only know its address. */
 		bool past_last_packet = status & pts_eos;
 		struct pt_insn insn = { .iclass = ptic_error };
@@ -251,11 +310,11 @@ static int run_decoder(struct decoding *decoding)
 	return status;
 }
 
-static int decode_from(struct decoding *decoding, uint8_t *begin)
+static int run_new_decoder(struct decoding *decoding)
 {
 	struct pt_config config = decoding->narrator->plan->libipt;
-	config.begin = begin;
-	config.end = decoding->copy_end;
+	config.begin = decoding->input.begin;
+	config.end = decoding->input.end;
 	AUTO(pt_insn_free_decoderp) struct pt_insn_decoder *decoder = pt_insn_alloc_decoder(&config);
 	if (!decoder)
 		return -pte_nomem;
@@ -263,35 +322,28 @@ static int decode_from(struct decoding *decoding, uint8_t *begin)
 
 	decoding->decoder = decoder;
 	decoding->loop_length = 0;
-	int status = run_decoder(decoding);
+	return run_decoder(decoding);
+}
 
+/* Runs until an error or the end. */
+static int decode_input(struct decoding *decoding)
+{
 	const struct flow_block *block = &decoding->draft.block;
+	int status;
+	while ((status = run_new_decoder(decoding)) == -pte_retstack_empty && decoding->has_resumed &&
+	       block->branch == FLOW_RETURN && expected_return(decoding)) {
+		arrive(decoding, expected_return(decoding));
+		libipt_input_restart(&decoding->input, &decoding->follower, decoding->ip);
+	}
 	if (block->instructions)
 		decoding->ip = flow_block_last_ip(block);
 	finish_block(decoding, STOPPED, 0);
 	return status;
 }
 
-/* Writes a PSB and a MODE.Exec that end at `end`, and returns where they start. */
-static uint8_t *prepend_psb(uint8_t *end, uint8_t address_bits)
+static const char *whose_code(const struct decoding *decoding)
 {
-	uint8_t *begin = end - PSB_SIZE - 2;
-	memcpy(begin, psb_pattern, PSB_SIZE);
-	end[-2] = OPCODE_MODE;
-	end[-1] = address_bits == 64 ? 1 : address_bits == 32 ? 2 : 0;
-	return begin;
-}
-
-/* Makes it look as if a PSB with `ip` stood where the follower is. */
-static uint8_t *prepend_header(const struct decoding *decoding, uint64_t ip)
-{
-	static const uint8_t psbend[] = { OPCODE_EXTENDED, 0x23 };
-	uint8_t fup[MAX_ADDRESS_PACKET_SIZE];
-	size_t fup_size = packet_write_address(fup, OPCODE_FUP, ip);
-
-	uint8_t *at = decoding->copy + follower_offset(decoding) - sizeof(psbend) - fup_size;
-	memcpy(mempcpy(at, fup, fup_size), psbend, sizeof(psbend));
-	return prepend_psb(at, decoding->follower.address_bits);
+	return decoding->narrator->in_guest ? "guest code" : decoding->ip >> 63 ? "kernel code" : NULL;
 }
 
 static struct flow_gap describe_error(struct decoding *decoding, int status)
@@ -299,13 +351,15 @@ static struct flow_gap describe_error(struct decoding *decoding, int status)
 	struct flow_gap gap = { .cause = FLOW_GAP_BAD_TRACE };
 	if (status == -pte_nomap) {
 		const struct mapping *mapping = code_reader_find(&decoding->code, decoding->ip);
-		gap = (struct flow_gap){ .cause = FLOW_GAP_MISSING_CODE, .image = mapping ? mapping->image : NULL };
+		gap = (struct flow_gap){ .cause = FLOW_GAP_MISSING_CODE,
+					 .image = mapping ? mapping->image : NULL,
+					 .reason = whose_code(decoding) };
 	} else if (status == -pte_bad_insn) {
 		gap = (struct flow_gap){ .cause = FLOW_GAP_UNKNOWN_INSTRUCTION,
 					 .reason = decoding->code.met_apx ? "an APX instruction" : NULL };
-	} else if (status == -pte_retstack_empty && decoding->resumed_after) {
+	} else if (status == -pte_retstack_empty && decoding->has_resumed) {
 		/* The call was lost with the earlier gap. */
-		gap = *decoding->resumed_after;
+		gap = decoding->last_gap;
 	} else {
 		gap.reason = status == ENDLESS_LOOP ? "the code loops without a branch that the trace could steer"
 						    : pt_errstr(pt_errcode(status));
@@ -317,7 +371,7 @@ static struct flow_gap describe_error(struct decoding *decoding, int status)
 enum landmark {
 	SEGMENT_END,
 	KNOWN_CODE,
-	ANOTHER_THREAD, /* in code that is missing too */
+	ANOTHER_THREAD, /* or a guest or its host, in code that is missing too */
 	OVERFLOW,
 };
 
@@ -326,6 +380,7 @@ static enum landmark find_landmark(struct decoding *decoding, bool fup_is_free, 
 {
 	struct narrator *narrator = decoding->narrator;
 	const struct trace_thread *thread = narrator->thread;
+	bool in_guest = narrator->in_guest;
 	struct packet packet;
 	while (follower_seek(&decoding->follower, UINT32_MAX, &packet)) {
 		if (packet.type == PACKET_OVF)
@@ -337,12 +392,14 @@ static enum landmark find_landmark(struct decoding *decoding, bool fup_is_free, 
 			continue;
 
 		fup_is_free = false;
-		if (packet.type == PACKET_TIP_PGE || narrator->plan->setup->traces_kernel)
+		narrator->next_in_guest = decoding->follower.in_guest;
+		if (packet.type == PACKET_TIP_PGE || narrator->plan->setup->traces_kernel ||
+		    narrator_is_changing_side(narrator))
 			narrator_locate(narrator);
 		*ret_ip = packet.value;
 		if (code_reader_has(&decoding->code, packet.value))
 			return KNOWN_CODE;
-		if (thread != narrator->thread)
+		if (thread != narrator->thread || in_guest != narrator->in_guest)
 			return ANOTHER_THREAD;
 	}
 	return SEGMENT_END;
@@ -367,6 +424,8 @@ static bool skip_to_known_code(struct decoding *decoding, struct flow_gap gap)
 		if (out->gaps.count > gaps_before)
 			VEC_LAST(&out->gaps)->bytes = offset - gap.offset;
 
+		if (landmark == OVERFLOW || (landmark == KNOWN_CODE && decoding->ip != decoding->way_back))
+			decoding->return_count = 0;
 		if (landmark == SEGMENT_END || landmark == KNOWN_CODE)
 			return landmark == KNOWN_CODE;
 		gap = landmark == OVERFLOW ? (struct flow_gap){ .cause = FLOW_GAP_OVERFLOW, .offset = offset }
@@ -374,32 +433,7 @@ static bool skip_to_known_code(struct decoding *decoding, struct flow_gap gap)
 	}
 }
 
-/* Whether the packets from the reader on leave tracing on. */
-static bool ends_tracing(struct packet_reader reader, bool tracing)
-{
-	struct packet packet;
-	while (packet_read(&reader, &packet) == PACKET_OK) {
-		if (packet.type == PACKET_TIP_PGD || packet.type == PACKET_OVF)
-			tracing = false;
-		else if (packet.type == PACKET_TIP_PGE || packet.type == PACKET_TIP || packet.type == PACKET_FUP)
-			tracing = true;
-	}
-	return tracing && reader.next == reader.end;
-}
-
-/* Copies the segment, and ends the copy with an interrupt at the next PSB's address, so that libipt stops there. */
-static void copy_segment(struct decoding *decoding)
-{
-	const struct segment *segment = decoding->segment;
-	uint8_t *end = mempcpy(decoding->copy, segment->bytes, segment->size);
-	if (segment->has_end_ip && ends_tracing(decoding->follower.reader, decoding->flowing)) {
-		end += packet_write_address(end, OPCODE_FUP, segment->end_ip);
-		*end++ = OPCODE_TIP_PGD;
-	}
-	decoding->copy_end = end;
-}
-
-static void decode_copy(struct decoding *decoding)
+static void decode_segment(struct decoding *decoding)
 {
 	struct narrator *narrator = decoding->narrator;
 	const struct segment *segment = decoding->segment;
@@ -415,43 +449,38 @@ static void decode_copy(struct decoding *decoding)
 	decoding->code.address_bits = decoding->follower.address_bits = header.address_bits;
 	decoding->flowing = header.tracing;
 	decoding->ip = header.ip;
+	decoding->follower.in_guest = header.in_guest;
 	narrator_header(narrator, &header);
+	if (!libipt_input_init(&decoding->input, segment, &header, decoding->follower.reader)) {
+		narrator->out->out_of_memory = true;
+		return;
+	}
 
-	copy_segment(decoding);
-	uint8_t *begin = header.has_mode ? decoding->copy : prepend_psb(decoding->copy + PSB_SIZE, header.address_bits);
-	struct flow_gap gap;
 	for (;;) {
-		int status = decode_from(decoding, begin);
+		int status = decode_input(decoding);
 		narrator->out->out_of_memory |= status == -pte_nomem;
 		if (narrator->out->out_of_memory || status == -pte_eos)
 			return;
 
-		gap = describe_error(decoding, status);
+		decoding->last_gap = describe_error(decoding, status);
+		decoding->has_resumed = true;
 		decoding->flowing = false;
-		if (!skip_to_known_code(decoding, gap))
+		if (!skip_to_known_code(decoding, decoding->last_gap))
 			return;
-		decoding->resumed_after = &gap;
 		decoding->follower.bits_left = 0;
 		decoding->code.address_bits = decoding->follower.address_bits;
 		on_enabled(decoding, decoding->ip);
-		begin = prepend_header(decoding, decoding->ip);
+		libipt_input_restart(&decoding->input, &decoding->follower, decoding->ip);
 	}
 }
 
 void libipt_decode(struct narrator *narrator)
 {
-	const struct segment *segment = &narrator->out->segment;
-	AUTO(freep) uint8_t *buffer = calloc(1, HEADROOM + segment->size + TAILROOM);
-	if (!buffer) {
-		narrator->out->out_of_memory = true;
-		return;
-	}
-
 	struct decoding decoding = { .narrator = narrator,
-				     .segment = segment,
-				     .copy = buffer + HEADROOM,
+				     .segment = &narrator->out->segment,
 				     .code = { .space = &narrator->space } };
-	decode_copy(&decoding);
+	decode_segment(&decoding);
+	libipt_input_free(&decoding.input);
 
 	struct packet packet;
 	follower_seek(&decoding.follower, 0, &packet);

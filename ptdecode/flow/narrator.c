@@ -19,6 +19,8 @@ static uint64_t find_context(struct narrator *narrator)
 	uint64_t thread_until, space_until;
 	narrator->thread = trace_thread_at(plan->trace, narrator->out->segment.stream, narrator->time, &thread_until);
 	narrator->space = spaces_at(plan->spaces, narrator->thread, narrator->time, &space_until);
+	if (narrator->in_guest)
+		narrator->space = plan->guest_space;
 	return MIN(thread_until, space_until);
 }
 
@@ -134,12 +136,11 @@ void narrator_tick(struct narrator *narrator)
 	}
 }
 
-void narrator_locate(struct narrator *narrator)
+static void look_around(struct narrator *narrator, bool changed_side)
 {
 	const struct trace_thread *thread = narrator->thread;
 	const struct space *space = narrator->space;
-	read_clock(narrator);
-	if (!narrator->context_is_fixed)
+	if (!narrator->context_is_fixed || changed_side)
 		find_context(narrator);
 
 	bool muted = !is_selected(narrator);
@@ -149,17 +150,64 @@ void narrator_locate(struct narrator *narrator)
 	narrator->muted = muted;
 }
 
+void narrator_locate(struct narrator *narrator)
+{
+	bool changes_side = narrator_is_changing_side(narrator);
+	narrator->in_guest ^= changes_side;
+	read_clock(narrator);
+	look_around(narrator, changes_side);
+	if (changes_side)
+		narrator_event(narrator, FLOW_EVENT_GUEST, 0, narrator->in_guest);
+}
+
 void narrator_event(struct narrator *narrator, enum flow_event_type type, uint64_t ip, uint64_t value)
 {
-	bool wanted = plan_is_ordered(narrator->plan) || type == FLOW_EVENT_OLDEST || type == FLOW_EVENT_PTWRITE;
+	bool wanted = plan_is_ordered(narrator->plan) || type == FLOW_EVENT_OLDEST || type == FLOW_EVENT_PTWRITE ||
+		      type == FLOW_EVENT_ASIDE;
 	if (!wanted || narrator->muted || !open_run(narrator))
 		return;
 	report_stop(narrator);
 	add_mark(narrator, type, ip, value);
 }
 
+/* Tells the asides that are due by `offset`. Outside the flow, only its own time says which thread one belongs to. */
+static void tell_asides(struct narrator *narrator, size_t offset, bool in_flow)
+{
+	const struct segment *segment = &narrator->out->segment;
+	for (; segment->asides && narrator->told_asides < segment->asides->list.count; narrator->told_asides++) {
+		const struct aside *aside = &segment->asides->list.items[narrator->told_asides];
+		if (aside->due > offset)
+			return;
+		if (!in_flow || narrator->tells_time)
+			narrator->time = MAX(narrator->time, MIN(aside->time, segment->end_time));
+		if (!in_flow)
+			look_around(narrator, false);
+		narrator_event(narrator, FLOW_EVENT_ASIDE, aside->ip, narrator->told_asides);
+	}
+}
+
+void narrator_reached(struct narrator *narrator, size_t offset)
+{
+	tell_asides(narrator, offset, true);
+}
+
+void narrator_interrupted(struct narrator *narrator, size_t offset, uint64_t ip, uint64_t target)
+{
+	const struct asides *asides = narrator->out->segment.asides;
+	tell_asides(narrator, offset - 1, true);
+	if (!narrator->told_asides || asides->list.items[narrator->told_asides - 1].marker_end != offset)
+		narrator_event(narrator, FLOW_EVENT_INTERRUPTED, ip, target);
+	if (target)
+		tell_asides(narrator, offset, true);
+}
+
 void narrator_header(struct narrator *narrator, const struct psb_header *header)
 {
+	narrator->next_in_guest = header->in_guest;
+	if (narrator_is_changing_side(narrator)) {
+		narrator->in_guest = true;
+		find_context(narrator);
+	}
 	if (narrator->out->segment.oldest)
 		narrator_event(narrator, FLOW_EVENT_OLDEST, 0, 0);
 	if (!header->tracing)
@@ -208,6 +256,7 @@ static void report_pauses_before(struct narrator *narrator, size_t offset)
 
 void narrator_enabled(struct narrator *narrator, size_t offset, uint64_t ip)
 {
+	tell_asides(narrator, offset - 1, false);
 	report_pauses_before(narrator, offset);
 	narrator_locate(narrator);
 	narrator_event(narrator, FLOW_EVENT_ENABLED, ip, 0);
@@ -292,6 +341,7 @@ void narrator_draft(struct narrator *narrator, const struct flow_block *draft, e
 void narrator_end(struct narrator *narrator, bool flowing)
 {
 	struct transcript *out = narrator->out;
+	tell_asides(narrator, SIZE_MAX, flowing);
 	close_run(narrator);
 	report_pauses_before(narrator, SIZE_MAX);
 	read_clock(narrator);

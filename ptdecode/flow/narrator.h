@@ -31,6 +31,9 @@ struct narrator {
 	bool in_run;
 	size_t joint; /* the next of the segment's to pass */
 	size_t joint_offset;
+	size_t told_asides;
+	bool in_guest;
+	bool next_in_guest; /* the engine sets it at a PIP; it holds from the next narrator_locate() */
 
 	struct flow_block *last_block;
 	uint32_t unreported;       /* instructions since the last hop */
@@ -57,11 +60,22 @@ static inline bool narrator_minds_the_clock(const struct narrator *narrator)
 	return narrator->tells_time && narrator->told_tsc != narrator->clock.tsc;
 }
 
-/* A tick where the thread or its space may have changed. */
+/* A tick where the thread, its space or the side of a virtual machine may have changed. */
 void narrator_locate(struct narrator *narrator);
+
+static inline bool narrator_is_changing_side(const struct narrator *narrator)
+{
+	return narrator->plan->guest_space && narrator->next_in_guest != narrator->in_guest;
+}
 
 /* Tracing comes on at `ip`, by the packet that ends at `offset` in the segment. It locates the thread first. */
 void narrator_enabled(struct narrator *narrator, size_t offset, uint64_t ip);
+
+/* The flow was stopped before `ip`, by the packets that end at `offset`; it goes on at `target` unless that is 0. */
+void narrator_interrupted(struct narrator *narrator, size_t offset, uint64_t ip, uint64_t target);
+
+/* The flow has used all packets up to `offset`. Only needed for asides with `need_libipt`. */
+void narrator_reached(struct narrator *narrator, size_t offset);
 
 enum outcome {
 	STOPPED,      /* the trace ends before it says what the block's branch did */

@@ -84,6 +84,11 @@ struct packet {
 	bool binds_fup; /* its IP bit is set: the next FUP belongs to it */
 };
 
+static inline bool packet_has_address(const struct packet *packet)
+{
+	return packet->type >= PACKET_TIP && packet->type <= PACKET_FUP && packet->extra != IP_SUPPRESSED;
+}
+
 /* Start one as { .next = bytes, .end = bytes + size }, at a PSB. */
 struct packet_reader {
 	const uint8_t *next;

@@ -2,6 +2,8 @@
 #include "ptdecode/flow/plan.h"
 
 #include "base/macro.h"
+#include "ptdecode/flow/packet.h"
+#include "ptdecode/input/facts.h"
 
 enum erratum {
 	SKD022 = 1 << 0, /* a VM entry that turns tracing off looks like an interrupt */
@@ -58,6 +60,29 @@ static struct pt_conf_addr_filter address_filter(const struct trace_address_rang
 	};
 }
 
+static bool starts_in_guest(const struct trace *trace)
+{
+	if (!trace_stream_count(trace) || !trace_stream(trace, 0)->chunks.count)
+		return false;
+	const struct trace_chunk *chunk = trace_stream(trace, 0)->chunks.items;
+	struct packet_reader reader = { .end = chunk->bytes + chunk->size };
+	reader.next = packet_find_psb(chunk->bytes, reader.end) ?: reader.end;
+
+	struct packet packet;
+	while (packet_read(&reader, &packet) == PACKET_OK && packet.type != PACKET_TNT)
+		if (packet.type == PACKET_PIP)
+			return packet.extra;
+	return false;
+}
+
+/* A hypervisor's raw trace of its guest comes with that guest's code, given in the usual way. */
+static const struct space *guest_space(const struct trace *trace, const struct spaces *spaces)
+{
+	bool guest_is_subject = trace_facts(trace)->origin == TRACE_FROM_RAW_BYTES && !spaces_have_guest_code(spaces) &&
+				starts_in_guest(trace);
+	return guest_is_subject ? NULL : spaces_guest(spaces);
+}
+
 void plan_init(struct plan *plan, struct trace *trace, const struct spaces *spaces, const struct flow_options *options,
 	       const struct flow_sink *sink)
 {
@@ -65,6 +90,7 @@ void plan_init(struct plan *plan, struct trace *trace, const struct spaces *spac
 	*plan = (struct plan){
 		.trace = trace,
 		.spaces = spaces,
+		.guest_space = guest_space(trace, spaces),
 		.setup = setup,
 		.options = *options,
 		.detail = sink->detail,

@@ -9,6 +9,7 @@
 struct plan {
 	const struct trace *trace;
 	const struct spaces *spaces;
+	const struct space *guest_space; /* NULL when guests are not told from the host */
 	const struct trace_pt_setup *setup;
 	struct flow_options options; /* with to_time filled in */
 	enum flow_detail detail;

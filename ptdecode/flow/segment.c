@@ -1,6 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 #include "ptdecode/flow/segment.h"
 
+void segment_release(struct segment *segment)
+{
+	if (segment->copy)
+		asides_free(segment->asides);
+	segment->asides = NULL;
+	free(TAKE(segment->copy));
+}
+
 static bool is_status(enum packet_type type)
 {
 	switch (type) {
@@ -48,6 +56,8 @@ enum packet_status psb_header_read(struct packet_reader *reader, struct clock *c
 			ret->has_mode = true;
 		} else if (packet.type == PACKET_MODE_TSX) {
 			ret->in_transaction = packet.value;
+		} else if (packet.type == PACKET_PIP) {
+			ret->in_guest = packet.extra;
 		} else if (!clock_feed(clock, &packet) && !is_status(packet.type)) {
 			return PACKET_INVALID;
 		}

@@ -2,6 +2,7 @@
 /* A stream from one PSB to the next: the unit that an engine decodes, with no knowledge of any other. */
 #pragma once
 
+#include "ptdecode/flow/aside.h"
 #include "ptdecode/flow/clock.h"
 #include "ptdecode/flow/flow.h"
 
@@ -12,7 +13,8 @@ struct segment {
 	/* From its PSB on, or empty when it only carries a gap. PSB_SIZE more bytes follow it, and they are a PSB. */
 	const uint8_t *bytes;
 	size_t size;
-	uint8_t *copy; /* owns `bytes` when they could not be used where they lie */
+	uint8_t *copy;         /* owns `bytes` when they could not be used where they lie */
+	struct asides *asides; /* what was taken out of the bytes, or NULL; owned when `copy` is set */
 
 	const struct trace_stream *stream;
 	size_t stream_index;
@@ -37,6 +39,9 @@ struct segment {
 	struct flow_gap gap; /* after it */
 };
 
+/* Frees what it owns. */
+void segment_release(struct segment *segment);
+
 /* What the packets from a PSB to its PSBEND say. */
 struct psb_header {
 	bool tracing;
@@ -44,6 +49,7 @@ struct psb_header {
 	uint8_t address_bits; /* 64 when it does not say */
 	bool has_mode;
 	bool in_transaction;
+	bool in_guest;
 };
 
 /*

@@ -14,7 +14,7 @@ void transcript_clear(struct transcript *transcript)
 void transcript_release(struct transcript *transcript)
 {
 	transcript_clear(transcript);
-	free(TAKE(transcript->segment.copy));
+	segment_release(&transcript->segment);
 }
 
 void transcript_free(struct transcript *transcript)

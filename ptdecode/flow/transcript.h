@@ -8,7 +8,7 @@
 /* An event, and where it stands among the hops or blocks. */
 struct mark {
 	size_t position;
-	struct flow_event event; /* a gap's `value` indexes the transcript's gaps */
+	struct flow_event event; /* the `value` of a gap or an aside is its index in the transcript or segment */
 };
 
 struct transcript_run {

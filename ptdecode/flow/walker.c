@@ -288,12 +288,17 @@ static bool set_view(struct lane *lane)
 	return true;
 }
 
+static size_t offset_of(const struct lane *lane)
+{
+	return (size_t)(lane->next - lane->walker->narrator.out->segment.bytes);
+}
+
 static bool enable(struct lane *lane, const struct packet *packet)
 {
 	struct walker *walker = lane->walker;
 	if (walker->tracing || packet->extra == IP_SUPPRESSED)
 		return give_up(lane);
-	narrator_enabled(&walker->narrator, (size_t)(lane->next - walker->narrator.out->segment.bytes), packet->value);
+	narrator_enabled(&walker->narrator, offset_of(lane), packet->value);
 	walker->tracing = true;
 	*lane->top = enter(lane, packet->value);
 	return set_view(lane);
@@ -339,7 +344,7 @@ static bool interrupt(struct lane *lane, const struct packet *fup)
 		return give_up(lane);
 
 	catch_up_with_clock(lane);
-	narrator_event(narrator, FLOW_EVENT_INTERRUPTED, fup->value, goes_on ? packet.value : 0);
+	narrator_interrupted(narrator, offset_of(lane), fup->value, goes_on ? packet.value : 0);
 	if (goes_on)
 		*lane->top = enter(lane, packet.value);
 	else
@@ -382,6 +387,8 @@ static bool use_packet(struct lane *lane, const struct packet *packet)
 		walker->address_bits = (uint8_t)packet->value;
 		return !walker->tracing || give_up(lane);
 	case PACKET_PIP:
+		walker->narrator.next_in_guest = packet->extra;
+		return !walker->tracing || give_up(lane);
 	case PACKET_VMCS:
 	case PACKET_STOP:
 		return !walker->tracing || give_up(lane);
@@ -444,6 +451,7 @@ void walker_start(struct lane *lane)
 	/* With the kernel traced, threads change at no packet that this engine stops for. */
 	struct psb_header header;
 	if ((narrator->plan->setup->traces_kernel && !narrator->context_is_fixed) ||
+	    (segment->asides && segment->asides->need_libipt) ||
 	    psb_header_read(&reader, &narrator->clock, &header) != PACKET_OK || !can_be_salted(reader.last_ip)) {
 		give_up(lane);
 		return;

@@ -78,6 +78,17 @@ static const struct seen_event *only_gap(const struct fixture *fixture, enum flo
 	return gap;
 }
 
+/* `expected` has each aside and interruption after the number of instructions before it. */
+static void assert_events(const struct fixture *fixture, const char *expected)
+{
+	char text[512] = "";
+	VEC_FOREACH(entry, &fixture->seen.events)
+		if (entry->event.type == FLOW_EVENT_ASIDE || entry->event.type == FLOW_EVENT_INTERRUPTED)
+			snprintf(text + strlen(text), sizeof(text) - strlen(text), "%zu %s; ",
+				 entry->after_instructions, *entry->aside ? entry->aside : "stop");
+	assert_string_equal(text, expected);
+}
+
 static void an_interrupt_cuts_a_block(void **state)
 {
 	end_at(begin(*state), 2);
@@ -216,7 +227,7 @@ static void event_trace_leaves_the_flow_alone(void **state)
 	struct encoder *out = begin(fixture);
 	PUT(out, 0x99, 0x05); /* the interrupt flag was set */
 	put_address(out, FUP, BASE + 1);
-	PUT(out, 0x02, 0x53, 0x00, 1, 2, 3, 4, 5, 6, 7, 8, 0x02, 0x13, 0x81, 14); /* a page fault */
+	PUT(out, 0x02, 0x53, 0x00, 8, 0, 0, 0, 0, 0, 0, 0, 0x02, 0x13, 0x81, 14); /* a page fault */
 	put_address(out, FUP, BASE + 2);
 	put_address(out, TIP, BASE + 4);
 	PUT(out, 0x02, 0x13, 0x82, 0); /* its IRET */
@@ -225,6 +236,8 @@ static void event_trace_leaves_the_flow_alone(void **state)
 	end_at(out, 3);
 	decode(fixture, CODE(NOP, NOP, NOP, RET, 0x48, 0xcf));
 	ASSERT_FLOW(fixture, 0, 1, 4, 2);
+	assert_events(fixture,
+		      "1 interrupt-flag set=1; 2 interrupt fault_address=8 vector=14; 2 stop; 2 iret; 4 stop; ");
 	assert_int_equal(fixture->seen.summary.gaps + fixture->seen.summary.libipt_segments, 0);
 }
 
@@ -255,6 +268,55 @@ static void power_packets_leave_the_flow_alone(void **state)
 	decode(fixture, CODE(NOP, NOP, RET));
 	ASSERT_FLOW(fixture, 0, 1);
 	assert_int_equal(fixture->seen.summary.gaps, 0);
+}
+
+static void put_pebs(struct encoder *out, uint8_t counters)
+{
+	PUT(out, 0x02, 0x63, 0x84, 1 << 3 | 4, counters, 0, 0, 0, 0x02, 0x33);
+}
+
+static void a_record_with_no_address_follows_the_branch_before_it(void **state)
+{
+	struct encoder *out = begin(*state);
+	put_tnt(out, 3, 2);
+	put_pebs(out, 1);
+	put_tnt(out, 0, 1);
+	end_at(out, 3);
+	put_pebs(out, 2);
+	put_address(out, TIP_PGE, BASE + 3);
+	end_at(out, 4);
+	decode(*state, CODE(NOP, 0x75, 0xfd, NOP, RET));
+	ASSERT_FLOW(*state, 0, 1, 0, 1, 0, 1, 3);
+	assert_events(*state, "4 pebs counters=1; 6 stop; 6 pebs counters=2; 7 stop; ");
+}
+
+static void an_overflow_discards_half_a_record(void **state)
+{
+	struct encoder *out = begin(*state);
+	PUT(out, 0x02, 0x63, 0x85, 4, 9, 0, 0, 0, 0x02, 0xf3);
+	put_pebs(out, 1);
+	out->last_ip = ~0ULL;
+	put_address(out, TIP_PGE, BASE);
+	end_at(out, 1);
+	decode(*state, CODE(NOP, RET));
+	assert_events(*state, "0 pebs counters=1; 1 stop; ");
+}
+
+static void calls_outlast_a_gap_that_ends_where_it_began(void **state)
+{
+	/* Two calls deep, an interrupt goes to missing code. The last TIP is compressed against the one that came back.
+	 */
+	struct encoder *out = begin(*state);
+	put_address(out, FUP, BASE + 14);
+	put_address(out, TIP, UNMAPPED);
+	put_tnt(out, 0, 3);
+	put_address(out, TIP, BASE + 14);
+	put_tnt(out, 3, 2);
+	put_address(out, TIP, BASE + 7);
+	end_at(out, 8);
+	decode(*state, CODE(0xe8, 3, 0, 0, 0, JMP_RAX, NOP, 0xe8, 1, 0, 0, 0, RET, NOP, RET));
+	ASSERT_FLOW(*state, 0, 8, 14, 15, 13, 5, 7);
+	only_gap(*state, FLOW_GAP_MISSING_CODE);
 }
 
 static void a_cpu_newer_than_libipt_gets_its_errata(void **state)
@@ -327,6 +389,9 @@ int main(void)
 		CASE(event_trace_leaves_the_flow_alone),
 		CASE(a_triggers_fup_still_sets_the_last_address),
 		CASE(power_packets_leave_the_flow_alone),
+		CASE(a_record_with_no_address_follows_the_branch_before_it),
+		CASE(an_overflow_discards_half_a_record),
+		CASE(calls_outlast_a_gap_that_ends_where_it_began),
 		CASE(a_cpu_newer_than_libipt_gets_its_errata),
 		CASE(a_ptwrite_comes_after_its_instruction),
 		CASE(time_follows_tsc_mtc_and_cyc),

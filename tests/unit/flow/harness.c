@@ -72,12 +72,22 @@ static int on_hops(void *context, const struct flow_hop *hops, size_t count)
 	return 0;
 }
 
+static void describe(const struct flow_aside *aside, char *text, size_t size)
+{
+	size_t used = (size_t)snprintf(text, size, "%s", aside->name);
+	for (size_t i = 0; i < aside->field_count && used < size; i++)
+		used += (size_t)snprintf(text + used, size - used, " %s=%" PRIu64, aside->fields[i].name,
+					 aside->fields[i].value);
+}
+
 static int on_event(void *context, const struct flow_event *event)
 {
 	struct seen *seen = context;
 	struct seen_event entry = { .event = *event, .after_instructions = seen->ips.count };
 	if (event->type == FLOW_EVENT_GAP)
 		entry.gap = *event->gap;
+	if (event->type == FLOW_EVENT_ASIDE)
+		describe(event->aside, entry.aside, sizeof(entry.aside));
 	assert_true(VEC_PUSH(&seen->events, entry));
 	return 0;
 }

@@ -24,6 +24,7 @@ void subject_close(struct subject *subject);
 struct seen_event {
 	struct flow_event event;
 	struct flow_gap gap;
+	char aside[128]; /* its name and fields, as in "interrupt vector=14" */
 	size_t after_instructions;
 };
 

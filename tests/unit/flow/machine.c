@@ -299,6 +299,12 @@ static void between_instructions(struct machine *machine, unsigned psb_one_in)
 	} else if (now_and_then(machine, WITH_INTERRUPTS, 200)) {
 		emit(machine, FUP, ip);
 		emit(machine, TIP, go_anywhere(machine));
+	} else if (now_and_then(machine, WITH_PEBS, 100)) {
+		flush(machine);
+		PUT(before_packet(machine), 0x02, 0x63, 0x84, 0x0c, 0x04, 0x0d, 0x02, 0x82);
+		PUT(before_packet(machine), 0x02, 0xb3);
+		emit(machine, FUP, ip);
+		machine->run->records++;
 	} else if (now_and_then(machine, WITH_TRANSACTIONS, 500)) {
 		transact(machine, ip);
 	}

@@ -12,8 +12,9 @@ enum machine_feature {
 	WITH_TIMING = 1 << 4, /* and padding */
 	WITH_DEEP_CALLS = 1 << 5,
 	WITH_32_BIT_CODE = 1 << 6,
-	WITH_OVERFLOWS = 1 << 7,
-	WITH_TRANSACTIONS = 1 << 8,
+	WITH_PEBS = 1 << 7,
+	WITH_OVERFLOWS = 1 << 8,
+	WITH_TRANSACTIONS = 1 << 9,
 
 	/* The fast engine hands the others to libipt. */
 	FAST_FEATURES = WITH_OVERFLOWS - 1,
@@ -26,6 +27,7 @@ struct machine_run {
 	VEC(uint64_t) ips;
 	uint64_t taken; /* conditional branches */
 	uint64_t overflows;
+	uint64_t records; /* of PEBS */
 	bool needs_libipt;
 };
 

@@ -37,6 +37,11 @@ static void check_detail(const struct subject *subject, const struct machine_run
 	if (seen.summary.instructions != run->ips.count || seen.summary.gaps != run->overflows)
 		fail_msg("seed %u: %zu instructions and %zu gaps", seed, seen.summary.instructions, seen.summary.gaps);
 
+	uint64_t records = 0;
+	VEC_FOREACH(entry, &seen.events)
+		records += entry->event.type == FLOW_EVENT_ASIDE;
+	assert_int_equal(records, run->records);
+
 	uint64_t ip_sum = 0;
 	VEC_FOREACH(ip, &run->ips)
 		ip_sum += *ip;
