@@ -14,7 +14,9 @@ enum opcode {
 	MTC = 0x59,
 	MODE_EXEC_64_BIT = 0x0199,
 	CBR = 0x0302,
+	PTW_4_BYTES = 0x1202,
 	PSBEND = 0x2302,
+	PTW_8_BYTES = 0x3202,
 	TMA = 0x7302,
 	TRACE_STOP = 0x8302,
 };
@@ -371,4 +373,13 @@ void encoder_return(Addr target)
 	/* perf pops its stack at an uncompressed return and libipt does not. They agree on calls made from now on. */
 	empty_return_stack();
 	encoder_indirect_jump(target);
+}
+
+void encoder_ptwrite(ULong value, UWord value_bytes, Addr next_ip)
+{
+	begin_flow_packet();
+	put(value_bytes == sizeof(value) ? PTW_8_BYTES : PTW_4_BYTES, 2);
+	put(value, value_bytes);
+	if (cursor >= batch_limit)
+		checkpoint(next_ip);
 }

@@ -65,3 +65,4 @@ void encoder_direct_call(Addr return_address);
 void encoder_indirect_call(Addr target, Addr return_address);
 void encoder_indirect_jump(Addr target);
 void encoder_return(Addr target);
+void encoder_ptwrite(ULong value, UWord value_bytes, Addr next_ip);

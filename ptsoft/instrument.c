@@ -6,6 +6,7 @@
 #include "ptsoft/link.h"
 #include "ptsoft/probe.h"
 #include "ptsoft/prune.h"
+#include "ptsoft/ptwrite.h"
 #include "pub_tool_options.h"
 
 struct block {
@@ -200,6 +201,20 @@ static void follow_redirect(Addr from, Addr to)
 		encoder_enable(to);
 }
 
+/* A block ends at an instruction that Valgrind does not know, with every register up to date. */
+static void emulate_ptwrite(struct block *block, Addr address)
+{
+	struct ptwrite ptwrite = ptwrite_at(address);
+	if (!ptwrite.size)
+		return;
+	IRExpr *next = word(address + ptwrite.size);
+	IRExpr *value = assign(block, Ity_I64, IRExpr_Get(ptwrite.register_offset, Ity_I64));
+	if (block->traced)
+		ADD_CALL(block, encoder_ptwrite, mkIRExprVec_3(value, word(ptwrite.value_bytes), next));
+	block->out->next = next;
+	block->out->jumpkind = Ijk_Boring;
+}
+
 IRSB *instrument_block(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *layout,
 		       const VexGuestExtents *extents, const VexArchInfo *host, IRType guest_word, IRType host_word)
 {
@@ -230,6 +245,8 @@ IRSB *instrument_block(VgCallbackClosure *closure, IRSB *in, const VexGuestLayou
 			pin_division(&block, statement);
 	}
 	end_instruction(&block, in->next);
+	if (in->jumpkind == Ijk_NoDecode)
+		emulate_ptwrite(&block, block.branch.next);
 	return block.out;
 }
 

@@ -4,6 +4,7 @@
 #include "ptsoft/instrument.h"
 #include "ptsoft/link.h"
 #include "ptsoft/process.h"
+#include "ptsoft/ptwrite.h"
 #include "ptsoft/startup.h"
 #include "ptsoft/thread.h"
 #include "pub_tool_options.h"
@@ -58,6 +59,7 @@ static void describe(void)
 	VG_(basic_tool_funcs)(start, instrument_block, finish);
 	VG_(needs_command_line_options)(take_option, print_usage, print_usage);
 	process_declare_needs();
+	ptwrite_declare_needs();
 }
 
 VG_DETERMINE_INTERFACE_VERSION(describe)

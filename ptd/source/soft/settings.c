@@ -77,7 +77,7 @@ static int emulate_pmu(const char *event, struct ptbuf_pmu **ret, struct ptbuf_e
 	bool wants_mtc = event && (strcasestr(event, "mtc") || strcasestr(event, "config"));
 	const struct pmu_value capabilities[] = {
 		{ "cycle_thresholds", 0xffff }, { "mtc", wants_mtc }, { "mtc_periods", 0x3ff }, { "psb_cyc", 1 },
-		{ "psb_periods", 0xffff },
+		{ "psb_periods", 0xffff },      { "ptwrite", 1 },
 	};
 	AUTO(ptbuf_pmu_closep) struct ptbuf_pmu *pmu = NULL;
 	int r = pmu_emulate(capabilities, ARRAY_LENGTH(capabilities), &pmu, error);
