@@ -95,7 +95,9 @@ static const char *incompleteness(struct job *job, const struct tally *tally)
 		return "has gaps";
 	if (facts->untraced.count)
 		return "names programs that ran untraced";
-	return trace_pt_setup(job->trace)->address_ranges[0].kind ? "was recorded with an address filter" : NULL;
+	return facts->filter || trace_pt_setup(job->trace)->address_ranges[0].kind
+		       ? "was recorded with an address filter"
+		       : NULL;
 }
 
 /* Names those of the user's programs and libraries that had to be left out, and fails if nothing is left. */

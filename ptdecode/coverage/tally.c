@@ -96,7 +96,7 @@ static int count_branch(const struct counted_block *block, uint64_t taken)
 static int count_block(void *context, const struct flow_block *flow, uint64_t executed, uint64_t taken)
 {
 	struct tally *tally = context;
-	const struct image_map *image = source_map_image(tally->map, flow->mapping->image);
+	const struct image_map *image = source_map_image(tally->map, flow->function->image);
 	bool *has_run = image ? TABLE_AT(&tally->images_run, image->index) : NULL;
 	if (!has_run)
 		return -ENOMEM;

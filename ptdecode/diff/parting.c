@@ -6,17 +6,25 @@ struct search {
 	const path_list *paths;
 };
 
+/* Whose lines describe `address`: code that was patched keeps those of its file. NULL where nothing is mapped. */
+static struct image *image_at(const struct mapping *mapping, uint64_t address)
+{
+	const struct function *function = mapping ? mapping_function(mapping, address) : NULL;
+	return function ? function->image : NULL;
+}
+
 /* The inlined functions at `address`, and then the one that holds them. */
 static int add_frames(struct parting *parting, struct step_names *names, const struct mapping *mapping,
 		      uint64_t address, const char *name)
 {
 	struct source_frame sources[SOURCE_MAX_FRAMES] = { 0 };
-	size_t count = mapping ? image_source_frames(mapping->image, address - mapping->bias, sources) : 0;
+	struct image *image = image_at(mapping, address);
+	size_t count = image ? image_source_frames(image, address - mapping->bias, sources) : 0;
 	for (size_t i = 0; i < MAX(count, 1); i++) {
 		struct code_place place = { sources[i].function ?: name, sources[i], address, false };
 		if (count && !names->lacks_source)
-			place.is_own = scope_may_have_image(&names->map->scope, mapping->image) &&
-				       scope_has(&names->map->scope, mapping->image, sources[i].path);
+			place.is_own = scope_may_have_image(&names->map->scope, image) &&
+				       scope_has(&names->map->scope, image, sources[i].path);
 		else
 			place.is_own = is_own_code(names, mapping, address);
 		if (!VEC_PUSH(&parting->stack, place))
@@ -47,12 +55,11 @@ static struct turn describe_turn(const struct step_names *names, const struct st
 {
 	struct turn turn = { .kind = step->key.kind, .to = { .function = step->key.function, .address = to } };
 	struct source_frame sources[SOURCE_MAX_FRAMES];
-	size_t count = mapping && turn.kind != STEP_CALL
-			       ? image_source_frames(mapping->image, to - mapping->bias, sources)
-			       : 0;
+	struct image *image = turn.kind == STEP_CALL ? NULL : image_at(mapping, to);
+	size_t count = image ? image_source_frames(image, to - mapping->bias, sources) : 0;
 	/* The innermost line that is the program's own, or else the outermost. */
 	for (size_t i = count; i-- > 0;)
-		if (i + 1 == count || scope_has(&names->map->scope, mapping->image, sources[i].path))
+		if (i + 1 == count || scope_has(&names->map->scope, image, sources[i].path))
 			turn.to.source = sources[i];
 	return turn;
 }

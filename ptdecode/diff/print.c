@@ -64,7 +64,8 @@ static void print_parting(struct writer *out, const struct diff *diff)
 	const struct code_place *place = &parting->stack.items[parting->deciding_frame];
 	writer_text(out, "The runs part in ");
 	print_place(out, place);
-	writer_printf(out, ", after %s step%s in common.\n\n", format_count(parting->steps_in_common).text, plural(parting->steps_in_common));
+	writer_printf(out, ", after %s step%s in common.\n\n", format_count(parting->steps_in_common).text,
+		      plural(parting->steps_in_common));
 	AUTO(freep) char *text = place->source.path ? source_text(place->source.path, place->source.line) : NULL;
 	if (text)
 		writer_printf(out, "%6" PRIu32 " | %s\n\n", place->source.line, text + strspn(text, " "));
@@ -146,7 +147,8 @@ void diff_print_text(const struct diff *diff, struct writer *out)
 	VEC_FOREACH(path, &diff->bad.paths)
 		steps += path->steps;
 	if (!diff->differs)
-		writer_printf(out, "The runs take the same path, of %s step%s.\n", format_count(steps).text, plural(steps));
+		writer_printf(out, "The runs take the same path, of %s step%s.\n", format_count(steps).text,
+			      plural(steps));
 	else if (diff->parting.thread)
 		print_parting(out, diff);
 	else

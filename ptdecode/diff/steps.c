@@ -67,10 +67,10 @@ static struct step_key key_inside(struct step_names *names, const struct functio
 	return key;
 }
 
-static const struct image_map *map_of(struct step_names *names, const struct mapping *mapping)
+static const struct image_map *map_of(struct step_names *names, const struct function *function)
 {
 	static const struct image_map nothing;
-	const struct image_map *image = source_map_image(names->map, mapping->image);
+	const struct image_map *image = source_map_image(names->map, function->image);
 	names->out_of_memory |= !image;
 	return image ?: &nothing;
 }
@@ -78,22 +78,21 @@ static const struct image_map *map_of(struct step_names *names, const struct map
 bool is_own_code(struct step_names *names, const struct mapping *mapping, uint64_t address)
 {
 	const struct scope *scope = &names->map->scope;
-	if (!mapping)
+	const struct function *function = mapping ? mapping_function(mapping, address) : NULL;
+	if (!function)
 		return false;
-	if (names->lacks_source) {
-		const struct function *function = mapping_function(mapping, address);
-		return function && function->kind != FUNCTION_PLT_STUB && scope_has_bare_image(scope, mapping->image);
-	}
+	if (names->lacks_source)
+		return function->kind != FUNCTION_PLT_STUB && scope_has_bare_image(scope, function->image);
 	struct source_frame source;
-	return map_of(names, mapping)->has_items &&
-	       image_source_line(mapping->image, address - mapping->bias, &source) &&
-	       scope_has(scope, mapping->image, source.path);
+	return map_of(names, function)->has_items &&
+	       image_source_line(function->image, address - mapping->bias, &source) &&
+	       scope_has(scope, function->image, source.path);
 }
 
 /* By the function's own place in the source, since its first instruction may be inlined from anywhere. */
-static const struct site *entry_at(struct step_names *names, const struct mapping *mapping, uint64_t address)
+static const struct site *entry_at(struct step_names *names, const struct function *function, uint64_t address)
 {
-	const site_list *entries = &map_of(names, mapping)->entries;
+	const site_list *entries = &map_of(names, function)->entries;
 	for (size_t i = sites_from(entries, address); i < entries->count && entries->items[i].address == address; i++)
 		if (!entries->items[i].is_inlined)
 			return &entries->items[i];
@@ -108,7 +107,7 @@ struct arrival steps_to(struct step_names *names, const struct mapping *mapping,
 							       address) };
 
 	uint64_t own_address = address - mapping->bias;
-	const struct site *entry = entry_at(names, mapping, own_address);
+	const struct site *entry = entry_at(names, function, own_address);
 	bool is_own = is_own_code(names, mapping, address);
 	struct step_key call = { function_name(function->whole), entry ? entry->namesakes : 0, .kind = STEP_CALL };
 	struct arrival arrival = {
@@ -119,7 +118,7 @@ struct arrival steps_to(struct step_names *names, const struct mapping *mapping,
 	};
 	if (address > mapping->start && is_own_code(names, mapping, address - 1))
 		arrival.returned = number_step(names, (struct step_key){ call.function, .kind = STEP_RETURN }, NULL, 0);
-	if (is_own || map_of(names, mapping)->has_items)
+	if (is_own || map_of(names, function)->has_items)
 		arrival.jumped =
 			number_step(names, key_inside(names, function, own_address, STEP_JUMP), mapping, address);
 	return arrival;
