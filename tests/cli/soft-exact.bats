@@ -35,7 +35,7 @@ stepped() {
 }
 
 @test "terms that software cannot honour are refused by name" {
-	for event in intel_pt/ptw/u:ptw intel_pt/mtc,tsc=0/u:tsc intel_pt/branch=0/u:branch intel_pt//k:kernel; do
+	for event in intel_pt/pwr_evt/u:pwr_evt intel_pt/mtc,tsc=0/u:tsc intel_pt/branch=0/u:branch intel_pt//k:kernel; do
 		run -125 record -e "${event%:*}" -- true
 		assert_output --partial "${event#*:}"
 	done
@@ -90,7 +90,7 @@ stepped() {
 @test "generated code, rewritten in place, behind a second mapping and over the program's text" {
 	record -- "$CASES" jit
 	assert_exact
-	assert_equal "$(ptdecode trace.bin --format branches | grep -c 'mark_a$')" 18
+	assert_equal "$(calls_of mark_a)" 18
 }
 
 @test "the vsyscall page, where Valgrind runs code of its own" {
