@@ -102,7 +102,10 @@ int hw_make_lanes(struct hw *hw, struct ptbuf_error *error)
 				return FAIL(error, -EINVAL, "CPU %d is not online", cpu);
 			continue;
 		}
-		struct lane lane = { .hw = hw, .cpu = cpu, .is_traced = is_named || hw->scope != PTBUF_SCOPE_CPU };
+		struct lane lane = { .hw = hw,
+				     .cpu = cpu,
+				     .generation = hotplug_generation(cpu),
+				     .is_traced = is_named || hw->scope != PTBUF_SCOPE_CPU };
 		if (!VEC_PUSH(&hw->lanes, lane))
 			return FAIL_NO_MEMORY(error);
 		hw->source.counters.rings += lane.is_traced;
@@ -318,6 +321,8 @@ static void hw_drain(struct source *source, bool last)
 	drain(hw);
 	if (stops && hw->is_paused)
 		note_pause(hw);
+	if (stops && hw->mode == PTBUF_MODE_FULL)
+		hotplug_report(hw);
 }
 
 static int hw_snapshot(struct source *source, const struct source_snapshot *which, struct ptbuf_error *error)

@@ -267,5 +267,6 @@ int snapshot_take(struct hw *hw, const struct source_snapshot *which, struct ptb
 		else
 			report_copy(copy);
 	}
+	hotplug_report(hw);
 	return 0;
 }

@@ -57,6 +57,7 @@ struct itrace_start {
 struct lane {
 	struct hw *hw;
 	int cpu;
+	uint64_t generation;  /* of the CPU, when the lane was made */
 	bool is_traced;       /* the others only report mappings, for tasks that may move to a traced CPU */
 	VEC(struct tap) taps; /* the first owns the rings, and stays */
 	struct ptbuf_event *event;
@@ -122,6 +123,8 @@ struct hw {
 	struct ring_sizes sizes;
 	VEC(struct lane) lanes; /* never resized once open() has filled it */
 	struct task *tasks;     /* those in scope, by tid */
+
+	cpu_set_t told_of_hotplug;
 
 	bool is_paused, is_stopped;
 	uint64_t paused_at;
@@ -211,6 +214,14 @@ int members_open(struct lane *lane, int target, struct ptbuf_error *error);
 
 /* Hands over the samples, in a copy of the lane's ring, that are of `pid` (any, for 0) and not before `since`. */
 void members_report_samples(struct lane *lane, uint8_t *samples, size_t size, pid_t pid, uint64_t since);
+
+/* ---- hotplug.c ---- */
+
+/* A number that changes whenever the CPU goes offline. */
+uint64_t hotplug_generation(int cpu);
+
+/* Reports a loss for each CPU in scope that is not being traced. Call it after the last of the lanes' trace. */
+void hotplug_report(struct hw *hw);
 
 /* ---- kernel.c ---- */
 
