@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Reads, from standard input, a trace file of the counter pattern that capture-steps feeds, and prints JSON about it.
- */
+/* Reads a trace file of the counter pattern that capture-steps feeds from standard input, and prints JSON about it. */
 #include <err.h>
 #include <stdbool.h>
 #include <stdio.h>

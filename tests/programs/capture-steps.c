@@ -8,6 +8,7 @@
  *   wait                      print "waiting", then read a line
  *   spin                      print "waiting", then call other() without a pause until SIGUSR1
  *   cpu=N  sleeps=N           move to a CPU; be switched out N times
+ *   touch  clock              take a page fault; read the time, through the vdso
  *   plugin=PATH  exec=PATH    call fib(10) in a library; become another program, with the remaining steps
  *   feed=MIB  pace=FILE       give the rig's unit a counter pattern; never be more than 2 MiB ahead of FILE
  *   flood=MIB                 feed on regardless, print "waiting" at the first loss, and end MIB after tracing is back
@@ -22,8 +23,10 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -37,14 +40,19 @@ static int thread_count;
 static const char *pace_file;
 static volatile sig_atomic_t is_signalled;
 
+/* Calls through a pointer make much trace from few instructions, and in the rig each instruction is a trap. */
+long fib(long n);
+long other(long n);
+static long (*volatile call_fib)(long) = fib, (*volatile call_other)(long) = other;
+
 long fib(long n)
 {
-	return n < 2 ? n : fib(n - 1) + fib(n - 2);
+	return n < 2 ? n : call_fib(n - 1) + call_fib(n - 2);
 }
 
 long other(long n)
 {
-	return n < 2 ? 1 : other(n - 2) + other(n - 1);
+	return n < 2 ? 1 : call_other(n - 2) + call_other(n - 1);
 }
 
 static void say_waiting(void)
@@ -57,7 +65,7 @@ static void *run_after_release(void *n)
 {
 	char nothing;
 	if (read(gate[0], &nothing, 1) == 0)
-		fib(strtol(n, NULL, 10));
+		call_fib(strtol(n, NULL, 10));
 	return NULL;
 }
 
@@ -95,7 +103,7 @@ static void spin(void)
 	signal(SIGUSR1, on_signal);
 	say_waiting();
 	while (!is_signalled)
-		other(8);
+		call_other(8);
 	is_signalled = 0;
 }
 
@@ -106,6 +114,14 @@ static void move_to(long cpu)
 	CPU_SET(cpu, &only);
 	if (sched_setaffinity(0, sizeof(only), &only) < 0)
 		err(1, "CPU %ld", cpu);
+}
+
+static void touch_new_page(void)
+{
+	volatile char *page = mmap(NULL, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (page == MAP_FAILED)
+		err(1, "mmap");
+	*page = 1;
 }
 
 static void call_plugin(const char *path)
@@ -166,9 +182,9 @@ int main(int argc, char **argv)
 		const char *step = strsep(&value, "=");
 		long number = value ? strtol(value, NULL, 10) : 0;
 		if (!strcmp(step, "fib"))
-			fib(number);
+			call_fib(number);
 		else if (!strcmp(step, "other"))
-			other(number);
+			call_other(number);
 		else if (!strcmp(step, "thread") && value && thread_count < MAX_THREADS)
 			pthread_create(&threads[thread_count++], NULL, run_after_release, value);
 		else if (!strcmp(step, "fork") && value)
@@ -186,6 +202,10 @@ int main(int argc, char **argv)
 		else if (!strcmp(step, "sleeps"))
 			while (number--)
 				usleep(1);
+		else if (!strcmp(step, "touch"))
+			touch_new_page();
+		else if (!strcmp(step, "clock"))
+			clock_gettime(CLOCK_MONOTONIC, &(struct timespec){ 0 });
 		else if (!strcmp(step, "plugin") && value)
 			call_plugin(value);
 		else if (!strcmp(step, "exec") && value)
