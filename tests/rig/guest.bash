@@ -7,13 +7,17 @@ job_script() {
 	declare -f "${names[@]}"
 	mapfile -t names < <(compgen -e | grep -vE '^(SHELLOPTS|BASHOPTS|TMPDIR|HOME|SHLVL|_)$')
 	declare -p "${names[@]}"
+	# Walking the environment can be most of what a traced program does.
+	echo export -n "${!BATS_@}" "${!PTD_RIG_@}" "${PTD_RIG_INHERITED:-}"
+	# Each miss in a shared folder is a question for the host.
+	[[ -z ${PTD_RIG_GUEST:-} ]] || printf 'PATH=%q\n' "${PTD_PREFIX:+$PTD_PREFIX/bin:}/usr/bin:/usr/sbin"
 	printf 'export HOME=%q\ncd %q || exit\nset -e\n' "$PTD_RIG_WORK/home" "$PWD"
 	printf '%q ' "$@"
 }
 
 # The line only wakes us. The status is in a file, where a job that was given up on cannot confuse it.
 wait_for_job() {
-	local job=$1 deadline=$((SECONDS + ${GUEST_SECONDS:-120}))
+	local job=$1 deadline=$((SECONDS + ${GUEST_SECONDS:-300}))
 	until [[ -s $job/status ]]; do
 		read -r -t 1 _ <>"$PTD_RIG_GUEST/line.out" && continue
 		if ((SECONDS > deadline)) || ! kill -0 "$PTD_RIG_QEMU" 2>/dev/null; then
@@ -36,7 +40,7 @@ guest() {
 		echo "$job" 1<>"$PTD_RIG_GUEST/line.in"
 		wait_for_job "$job" || status=$?
 	else
-		timeout "${GUEST_SECONDS:-120}" bash "$job/script" </dev/null >>"$job/stdout" 2>>"$job/stderr" 3>&- || status=$?
+		timeout "${GUEST_SECONDS:-300}" bash "$job/script" </dev/null >>"$job/stdout" 2>>"$job/stderr" 3>&- || status=$?
 	fi
 	cat "$job/stdout"
 	cat "$job/stderr" >&2
@@ -83,6 +87,6 @@ set_personality() {
 		[[ -v PERSONALITIES[$name] ]] || { echo "no personality '$name' among: ${!PERSONALITIES[*]}" >&2 && return 2; }
 		parameters+=(${PERSONALITIES[$name]:+"${PERSONALITIES[$name]}"})
 	done
-	GUEST_SECONDS=30 guest reload_model "${parameters[@]}" || return
+	guest reload_model "${parameters[@]}" || return
 	echo "$*" >"$state"
 }

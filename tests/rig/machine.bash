@@ -2,7 +2,17 @@
 # each at the path that it has on the host.
 
 GUEST_CPUS=4
-BOOT_SECONDS=180
+BOOT_SECONDS=300
+
+KERNEL_OPTIONS=(
+	console=ttyS0 loglevel=5 panic=-1 oops=panic nokaslr
+	maxcpus=1 # guest/init starts the others
+	# A busy host is no fault of the guest's.
+	tsc=reliable no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1
+	# For speed.
+	mitigations=off cryptomgr.notests rcupdate.rcu_expedited=1 init_on_alloc=0 acpi=noirq audit=0 lsm=yama
+	norandmaps # or QEMU would translate libc anew for each process
+)
 
 write_etc() {
 	local etc=$1/etc
@@ -12,21 +22,17 @@ write_etc() {
 	printf '%s\n' root:x:0:0::/root:/bin/bash nobody:x:65534:65534::/:/bin/false \
 		user1:x:1001:1001::/tmp:/bin/bash user2:x:1002:1002::/tmp:/bin/bash >"$etc/passwd"
 	printf '%s\n' root:x:0: nogroup:x:65534: user1:x:1001: user2:x:1002: >"$etc/group"
-	chmod -R a+rX "$etc"
 }
 
-# /usr is the host's, so everything that it would start at boot is masked, except the journal.
+# /usr is the host's, so guest/start points systemd away from it, at these units alone.
 write_systemd_etc() {
-	local systemd=$1/etc/systemd path
-	mkdir -p "$systemd"/{system,system-generators}
+	local systemd=$1/etc/systemd
+	mkdir -p "$systemd/system"
 	echo 0123456789abcdef0123456789abcdef >"$1/etc/machine-id"
-	for path in /usr/lib/systemd/system/{sysinit,sockets,local-fs}.target.wants/*; do
-		[[ $path == */systemd-journald* ]] || ln -sf /dev/null "$systemd/system/${path##*/}"
-	done
-	for path in /usr/lib/systemd/system-generators/*; do
-		ln -s /dev/null "$systemd/system-generators/${path##*/}"
-	done
-	cp "$RIG/guest/rig.service" "$systemd/system"
+	printf '%s\n' '[Journal]' ReadKMsg=no >"$systemd/journald.conf"
+	printf '%s\n' '[Manager]' DefaultTimeoutStartSec=infinity >"$systemd/system.conf"
+	cp /lib/systemd/system/{{basic,sysinit,sockets,shutdown}.target,systemd-journald.{service,socket}} \
+		"$RIG/guest/rig.service" "$systemd/system"
 }
 
 # share TAG PATH ro|rw: adds to `qemu_shares`, and prints the line by which the guest mounts it.
@@ -57,6 +63,7 @@ start_guest() {
 	cp "$RIG"/guest/{start,agent} "$folder"
 	write_etc "$folder"
 	[[ $2 == plain ]] || write_systemd_etc "$folder"
+	tar -C "$folder" --owner=0 --group=0 --mode=a+rX --remove-files -cf "$folder/etc.tar" etc
 	mkfifo "$folder"/line.{in,out}
 	share work "$folder" rw >/dev/null
 	{
@@ -70,9 +77,7 @@ start_guest() {
 	# perf records no trace unless the CPU's vendor is Intel.
 	qemu-system-x86_64 -accel tcg,thread=multi -cpu Westmere -smp $GUEST_CPUS -m 1536 -nodefaults -nic none \
 		-display none -no-reboot -serial "file:$folder/console" -serial "pipe:$folder/line" "${qemu_shares[@]}" \
-		-kernel "$vmlinux" -initrd "$initramfs" -append "console=ttyS0 loglevel=5 panic=-1 oops=panic nokaslr \
-			tsc=reliable tsc_early_khz=$(tsc_khz) no_timer_check mitigations=off cryptomgr.notests nowatchdog \
-			rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 init_on_alloc=0 maxcpus=1" \
+		-kernel "$vmlinux" -initrd "$initramfs" -append "${KERNEL_OPTIONS[*]} tsc_early_khz=$(tsc_khz)" \
 		</dev/null >"$folder/qemu.log" 2>&1 &
 	export PTD_RIG_QEMU=$!
 
