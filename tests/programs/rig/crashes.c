@@ -110,6 +110,15 @@ static void crash_with_long_history(void)
 	write_to_nowhere();
 }
 
+static void crash_beside_neighbour(void)
+{
+	wait_for_go();
+	if (fork() == 0)
+		write_to_nowhere();
+	wait(NULL);
+	make_trace(amount);
+}
+
 static void recover(int number)
 {
 	siglongjmp(recovery, number);
@@ -159,6 +168,7 @@ static const struct {
 	{ "worker", crash_one_worker },
 	{ "long-handler", crash_with_long_handler }, /* with the bytes of trace that the handler makes */
 	{ "long-history", crash_with_long_history }, /* likewise */
+	{ "neighbour", crash_beside_neighbour },     /* with the bytes that the parent makes after its child's crash */
 	{ "survive", survive },
 	{ "survive-then-crash", survive_then_crash },
 	{ "hog", hog_memory },

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * At the first byte of input, or its end, starts a thread that makes a thousand quick calls of handle_request and,
- * from another call site, one that takes a second. Then it says "done" and waits for more input.
+ * from another call site, one that takes seconds. Then it says "done" and waits for more input.
  */
 #include <pthread.h>
 #include <stdbool.h>
@@ -11,11 +11,12 @@
 enum {
 	QUICK_CALLS = 1000,
 	SLOW_TURN = 900,
+	SLOW_SECONDS = 3, /* far more than a busy host could add to a quick call */
 };
 
 static void wait_for_disk(void)
 {
-	sleep(1);
+	sleep(SLOW_SECONDS);
 }
 
 static void handle_request(bool slow)
