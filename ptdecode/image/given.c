@@ -6,8 +6,6 @@
 #include "ptdecode/image/unplaced.h"
 #include "ptdecode/input/facts.h"
 
-#define KERNEL_MAPPING "[kernel.kallsyms]"
-
 static bool is_kernel_address(uint64_t address)
 {
 	return address >> 63;
@@ -93,7 +91,7 @@ static int place_kernel(struct spaces *spaces, struct image *image, struct ptbuf
 		    !is_kernel_address(change->file_offset))
 			continue;
 		const struct build_id *id =
-			change->build_id.size ? &change->build_id : trace_build_id(trace, KERNEL_MAPPING);
+			change->build_id.size ? &change->build_id : trace_build_id(trace, change->path);
 		if (id && !build_id_matches(id, &image->build_id))
 			return refuse(image, "kernel", id, error);
 		uint64_t linked_at = image_lowest_address(image);

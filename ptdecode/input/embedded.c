@@ -169,7 +169,8 @@ const struct embedded_file *trace_embedded_file(const struct trace *trace, const
 
 const struct build_id *trace_build_id(const struct trace *trace, const char *path)
 {
-	const struct file_name *name = find_name(trace, path);
+	bool is_kernel = strncmp(path, KERNEL_MAPPING, strlen(KERNEL_MAPPING)) == 0;
+	const struct file_name *name = find_name(trace, is_kernel ? KERNEL_MAPPING : path);
 	return name && name->build_id.size ? &name->build_id : NULL;
 }
 

@@ -6,6 +6,8 @@
 #include "ptdecode/input/bytes.h"
 #include "ptdecode/input/trace.h"
 
+#define KERNEL_MAPPING "[kernel.kallsyms]" /* followed by the name of the symbol that it starts at */
+
 enum {
 	TRACE_KERNEL_PROCESS = 0, /* the number of the process that stands for the kernel, and of unknown threads */
 	PERF_BUILD_ID_BYTES = 20,

@@ -77,6 +77,7 @@ static struct thread *get_thread(struct trace *trace, int32_t pid, int32_t tid, 
 			return NULL;
 		facts = thread->public;
 		facts.tid = tid;
+		facts.exit_time = 0;
 	} else if (tid >= 0) {
 		facts.pid = facts.tid = tid;
 		facts.process = ++trace->last_process;
@@ -162,6 +163,7 @@ static int play(struct trace *trace, const struct pending_event *event)
 	case PENDING_EXEC:
 		thread->public.comm = event->comm;
 		thread->exited = false;
+		thread->public.exit_time = 0;
 		return add_change(trace, thread, (struct code_change){ .kind = CODE_EXECUTED, .time = event->time });
 	case PENDING_RENAME:
 		thread->public.comm = event->comm;
@@ -170,6 +172,7 @@ static int play(struct trace *trace, const struct pending_event *event)
 		struct timeline *cpu;
 		HASH_FIND(hh, trace->cpus, &event->cpu, sizeof(event->cpu), cpu);
 		thread->exited = true;
+		thread->public.exit_time = event->time;
 		return latest(cpu) == thread ? play_switch(trace, event, thread) : 0;
 	}
 	default:

@@ -78,11 +78,12 @@ struct trace_stream {
 
 /* One life of one thread: it goes on across exec, and a reused tid is a new one. */
 struct trace_thread {
-	uint32_t index;   /* dense from 0, for tables beside the trace */
-	int32_t pid;      /* -1 when unknown */
-	int32_t tid;      /* likewise */
-	uint32_t process; /* numbers the lives of processes; 0 when unknown */
-	const char *comm; /* its last name, printable, never NULL */
+	uint32_t index;     /* dense from 0, for tables beside the trace */
+	int32_t pid;        /* -1 when unknown */
+	int32_t tid;        /* likewise */
+	uint32_t process;   /* numbers the lives of processes; 0 when unknown */
+	const char *comm;   /* its last name, printable, never NULL */
+	uint64_t exit_time; /* 0 while it lives */
 };
 
 struct trace;
