@@ -4,6 +4,7 @@
 #include "ptdecode/output/follow.h"
 #include "ptdecode/output/format.h"
 #include "ptdecode/output/listing.h"
+#include "ptdecode/output/remarks.h"
 
 enum {
 	INDENT_WIDTH = 2,
@@ -36,6 +37,7 @@ struct label {
 };
 
 struct calls {
+	const struct job *job;
 	struct listing listing;
 	VEC(struct label) labels; /* by function index */
 	struct label nameless[2]; /* for unknown code and unknown callers */
@@ -125,9 +127,31 @@ static int write_json_return(void *context, struct call_stack *stack, struct fra
 	return 0;
 }
 
+static __attribute__((noinline)) void write_remark(struct listing *listing, const struct call_stack *stack,
+						   const struct flow_event *event)
+{
+	if (listing->json) {
+		AUTO(json_object_putp) struct json_object *line = json_new_document();
+		json_set_count(line, "time", event->time);
+		json_set_id(line, "tid", stack->thread->tid);
+		remark_to_json(event, line);
+		json_write(listing->out, line);
+		return;
+	}
+	listing_move(listing, stack->thread->tid, event->time);
+	listing->out->next = listing_begin_line(listing, 0);
+	int indent = MIN(VEC_LAST(&stack->frames)->level + 1, MAX_INDENTED_LEVELS) * INDENT_WIDTH;
+	writer_printf(listing->out, "%*s[%s]\n", indent, "", remark_describe(event).text);
+}
+
 static int write_event(void *context, struct call_stack *stack, const struct flow_event *event)
 {
 	struct calls *calls = context;
+	if (UNLIKELY(is_remark(event))) {
+		if (follow_is_within_selection(calls->job, stack))
+			write_remark(&calls->listing, stack, event);
+		return 0;
+	}
 	calls->listing.run = (struct flow_run){ .thread = stack->thread, .stream = stack->stream };
 	listing_event(&calls->listing, event);
 	return 0;
@@ -136,7 +160,7 @@ static int write_event(void *context, struct call_stack *stack, const struct flo
 int write_calls(struct job *job)
 {
 	bool json = job->request->json;
-	struct calls calls = { .listing = { .out = &job->out, .json = json } };
+	struct calls calls = { .job = job, .listing = { .out = &job->out, .json = json } };
 	struct call_observer observer = { &calls, json ? write_json_call : write_text_call,
 					  json ? write_json_return : NULL, write_event };
 	int r = follow_all_calls(job, &(struct follow_options){ .observer = observer, .wants_time = true });

@@ -18,6 +18,12 @@ int follow_calls(struct job *job, const struct follow_options *options);
 /* The same for each trace that is left. */
 int follow_all_calls(struct job *job, const struct follow_options *options);
 
+/* An observer is shown every event. This tells whether one happens within a call that --function chose. */
+static inline bool follow_is_within_selection(const struct job *job, const struct call_stack *stack)
+{
+	return !job->request->calls.function || VEC_LAST(&stack->frames)->level >= 0;
+}
+
 /*
  * job_decode() for a sink at FLOW_BLOCKS, which sees only the blocks within --function and --depth. `skip`, unless
  * NULL, gets the address of each of the others.

@@ -2,9 +2,9 @@
 #include "ptdecode/output/gaps.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 
 #include "base/units.h"
+#include "ptdecode/output/append.h"
 
 static const char *const advice[FLOW_GAP_CAUSES] = {
 	[FLOW_GAP_OVERFLOW] =
@@ -20,21 +20,12 @@ static const char *const advice[FLOW_GAP_CAUSES] = {
 	[FLOW_GAP_BAD_TRACE] = "the packets are invalid or do not fit the code; check that it is the code that ran",
 };
 
-PRINTF_LIKE(2, 3) static void append(struct gap_text *to, const char *format, ...)
-{
-	size_t used = strlen(to->text);
-	va_list arguments;
-	va_start(arguments, format);
-	vsnprintf(to->text + used, sizeof(to->text) - used, format, arguments);
-	va_end(arguments);
-}
-
 static void append_loss(struct gap_text *to, uint64_t bytes, uint64_t ns)
 {
 	if (bytes)
-		append(to, ", %s of trace", format_size(bytes).text);
+		TEXT_APPEND(to->text, ", %s of trace", format_size(bytes).text);
 	if (ns)
-		append(to, ", %s long", format_duration(ns).text);
+		TEXT_APPEND(to->text, ", %s long", format_duration(ns).text);
 }
 
 struct gap_record gap_record_of(const struct flow_run *run, const struct flow_event *event)
@@ -51,13 +42,13 @@ struct gap_record gap_record_of(const struct flow_run *run, const struct flow_ev
 struct gap_text gap_describe(const struct gap_record *record)
 {
 	struct gap_text words = { "" };
-	append(&words, "%s", flow_gap_cause_name(record->gap.cause));
+	TEXT_APPEND(words.text, "%s", flow_gap_cause_name(record->gap.cause));
 	if (record->ip)
-		append(&words, " at 0x%" PRIx64, record->ip);
+		TEXT_APPEND(words.text, " at 0x%" PRIx64, record->ip);
 	if (record->gap.image)
-		append(&words, " in %s", image_path(record->gap.image));
+		TEXT_APPEND(words.text, " in %s", image_path(record->gap.image));
 	if (record->gap.reason)
-		append(&words, " (%s)", record->gap.reason);
+		TEXT_APPEND(words.text, " (%s)", record->gap.reason);
 	append_loss(&words, record->gap.bytes, record->gap.ns);
 	return words;
 }
@@ -77,10 +68,21 @@ void gap_to_json(const struct gap_record *record, struct json_object *object)
 	json_set_count(object, "duration_ns", gap->ns);
 }
 
+/* "kernel code" or "guest code" when that is what is missing, and otherwise "". */
+static const char *whose_code(const struct flow_gap *gap)
+{
+	return gap->cause == FLOW_GAP_MISSING_CODE && gap->reason ? gap->reason : "";
+}
+
+static bool is_same_kind(const struct flow_gap *a, const struct flow_gap *b)
+{
+	return a->cause == b->cause && a->image == b->image && strcmp(whose_code(a), whose_code(b)) == 0;
+}
+
 static struct gap_group *group_of(struct gap_log *log, const struct gap_record *record)
 {
 	VEC_FOREACH(group, &log->groups)
-		if (group->first.gap.cause == record->gap.cause && group->first.gap.image == record->gap.image)
+		if (is_same_kind(&group->first.gap, &record->gap))
 			return group;
 	return VEC_PUSH(&log->groups, (struct gap_group){ .first = *record }) ? VEC_LAST(&log->groups) : NULL;
 }
@@ -103,20 +105,31 @@ void gap_log_free(struct gap_log *log)
 	VEC_FREE(&log->groups);
 }
 
+static const char *advice_for(const struct flow_gap *gap)
+{
+	if (gap->cause == FLOW_GAP_MISSING_CODE && gap->image)
+		return image_missing_reason(gap->image);
+	if (strcmp(whose_code(gap), "guest code") == 0)
+		return "a virtual machine ran; supply its code with --guest-elf FILE[:BASE] or --guest-raw FILE:BASE";
+	if (strcmp(whose_code(gap), "kernel code") == 0)
+		return "the kernel ran; supply its code with --elf vmlinux, or record user code only";
+	return advice[gap->cause];
+}
+
 struct gap_text gap_group_describe(const struct gap_group *group)
 {
 	const struct flow_gap *gap = &group->first.gap;
 	bool names_file = gap->cause == FLOW_GAP_MISSING_CODE && gap->image;
 
 	struct gap_text words = { "" };
-	append(&words, "%s gap%s (%s", format_count(group->count).text, group->count == 1 ? "" : "s",
-	       flow_gap_cause_name(gap->cause));
+	TEXT_APPEND(words.text, "%s gap%s (%s", format_count(group->count).text, group->count == 1 ? "" : "s",
+		    flow_gap_cause_name(gap->cause));
 	if (group->first.ip && !names_file)
-		append(&words, ", %sat 0x%" PRIx64, group->count == 1 ? "" : "the first ", group->first.ip);
-	if (gap->reason && !names_file)
-		append(&words, ", %s", gap->reason);
+		TEXT_APPEND(words.text, ", %sat 0x%" PRIx64, group->count == 1 ? "" : "the first ", group->first.ip);
+	if (gap->reason)
+		TEXT_APPEND(words.text, ", %s", gap->reason);
 	append_loss(&words, group->bytes, group->ns);
-	append(&words, "): %s", names_file ? image_missing_reason(gap->image) : advice[gap->cause]);
+	TEXT_APPEND(words.text, "): %s", advice_for(gap));
 	return words;
 }
 

@@ -17,7 +17,7 @@ struct gap_record {
 	uint64_t ip;
 };
 
-/* Gaps with one cause and, for missing code, in one file. */
+/* Gaps with one cause and, for missing code, in one file or else all the kernel's or a guest's. */
 struct gap_group {
 	struct gap_record first;
 	uint64_t count;

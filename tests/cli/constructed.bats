@@ -42,6 +42,10 @@ perf_flow() {
 	perf script -i "$@" --itrace=i1i -F ip 2>/dev/null | awk '{ print substr("0000000000000000" $1, length($1) + 1) }'
 }
 
+squeeze() {
+	sed -E 's/ +/ /g; s/^ | $//g'
+}
+
 # events FILE JQ-FILTER
 events() {
 	ptdecode "$1" --format calls --json | jq -r "select(.event) | $2"
@@ -64,7 +68,7 @@ events() {
 		(range(24) | "\($f["lbr\(.)_from"])/\($f["lbr\(.)_to"])/P/-/-/\($f["lbr\(.)_info"][2:] | explode |
 			reduce .[] as $digit (0; 16 * . + ($digit - 48) % 39))/")
 	] | join(" ")')
-	theirs=$(perf script -i pebs.data --itrace=o --ns -F hw:time,ip,addr,weight,ins_lat,iregs,brstack | xargs -L 1)
+	theirs=$(perf script -i pebs.data --itrace=o --ns -F hw:time,ip,addr,weight,ins_lat,iregs,brstack | squeeze)
 	assert_equal "$(wc -w <<<"$theirs")" 160
 	assert_equal "$ours" "$theirs"
 }
@@ -91,7 +95,7 @@ events() {
 		elif .event == "power-exit" then
 			"pwrx: deepest cstate: \($f.deepest_cstate) last cstate: \($f.last_cstate) wake reason: \($f.wake_reason)"
 		else empty end')
-	theirs=$(perf script -i power.data --itrace=pw -F event,synth | grep -vE 'psb:|cbr:' | xargs -L 1)
+	theirs=$(perf script -i power.data --itrace=pw -F event,synth | grep -vE 'psb:|cbr:' | squeeze)
 	assert_equal "$(wc -l <<<"$theirs")" 6
 	assert_equal "$ours" "$theirs"
 }

@@ -19,6 +19,7 @@ END(entry)
 FUNCTION(helper):	nop
 k_return:	ret
 END(helper)
+	.balign 4096, 0xcc
 
 #elif defined(GUEST)
 _start:
