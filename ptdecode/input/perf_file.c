@@ -107,9 +107,10 @@ static int apply_checked_span(struct trace *trace, uint64_t offset, struct curso
 	if (!intact)
 		return apply_span(trace, offset + record.left, true, error);
 
-	if (trace->events_crc32c && checksum.events_crc32c && checksum.events_crc32c != trace->events_crc32c) {
-		trace->events_crc32c = 0;
-		if (note_damage(trace, trace->events_section.offset, trace->events_section.size) < 0)
+	if (trace->header_bytes && checksum.events_crc32c && checksum.events_crc32c != trace->events_crc32c) {
+		uint64_t size = trace->header_bytes;
+		trace->header_bytes = 0;
+		if (note_damage(trace, 0, size) < 0)
 			return FAIL_NO_MEMORY(error);
 	}
 	return apply_span(trace, offset - checksum.size, true, error)
@@ -294,7 +295,7 @@ static int read_file_header(struct trace *trace, struct ptbuf_error *error)
 		if (r < 0)
 			return r;
 	}
-	trace->events_section = header.attrs;
+	trace->header_bytes = header.data.offset;
 
 	/* perf fills in the size last, so a killed one leaves 0. */
 	trace->offset = header.data.offset;

@@ -122,8 +122,8 @@ struct trace {
 	bool lost_sideband;
 	uint64_t damaged_bytes;
 	uint64_t damaged_places;
-	uint32_t events_crc32c; /* of the header's events; 0 once it has been found wrong */
-	struct perf_file_section events_section;
+	uint32_t events_crc32c; /* of the header's events */
+	uint64_t header_bytes;  /* of the file layout; 0 once its events have been found wrong */
 	uint64_t kept_records;
 	bool damage_shown; /* as a break in some stream */
 	ZSTD_DStream *unpacker;
