@@ -15,15 +15,16 @@ assert_countdown() {
 	assert_output --partial 'lift_off at countdown.c:32'
 }
 
-@test "a version 1 trace from the soft source opens whole" {
+@test "version 1 traces from the soft and hw sources open whole" {
 	assert_countdown "$V1/soft.bin"
+	assert_countdown "$V1/hw.bin" # recorded in the rig
 }
 
 @test "a trace of a later major version is refused by name, and one of a later minor version is read" {
-	python3 "$PTD_SOURCE/tests/fixtures/set-version.py" 2 0 <"$V1/soft.bin" >major.bin
+	python3 "$BATS_TEST_DIRNAME/tracefile.py" version "$V1/soft.bin" 2 0 >major.bin
 	run -1 ptdecode major.bin
 	assert_output --regexp 'version 2.*ptdecode'
-	python3 "$PTD_SOURCE/tests/fixtures/set-version.py" 1 9 <"$V1/soft.bin" >minor.bin
+	python3 "$BATS_TEST_DIRNAME/tracefile.py" version "$V1/soft.bin" 1 9 >minor.bin
 	assert_countdown minor.bin
 }
 

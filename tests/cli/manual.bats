@@ -8,7 +8,7 @@ flags_in() {
 
 # The page as text, with scdoc's emphasis taken out.
 page() {
-	sed 's/\\_/\x01/g; s/[*_]//g; s/\x01/_/g; s/\\-/-/g' "$PTD_SOURCE/man/$1.scd"
+	sed 's/\\_/\x01/g; s/\([[:alnum:]]\)_\([[:alnum:]]\)/\1\x01\2/g; s/[*_]//g; s/\x01/_/g; s/\\-/-/g' "$PTD_SOURCE/man/$1.scd"
 }
 
 ptctl_help() {

@@ -77,14 +77,16 @@ static size_t count_descriptors(void)
 static void send_line(int socket, const char *line, size_t length, const struct json_object *names)
 {
 	AUTO(memory_file_close) struct memory_file file = memory_file_new("", 0);
-	struct {
+	int fds[2 * MESSAGE_MAX_FDS];
+	union {
 		struct cmsghdr header;
-		int fds[2 * MESSAGE_MAX_FDS];
+		char space[CMSG_SPACE(sizeof(fds))];
 	} rights = { .header = { .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS } };
 
-	size_t count = MIN(list_length(names), ARRAY_LENGTH(rights.fds));
+	size_t count = MIN(list_length(names), ARRAY_LENGTH(fds));
 	for (size_t i = 0; i < count; i++)
-		rights.fds[i] = (strcmp(list_text(names, i), "pidfd") == 0) != (*line == ' ') ? child_pidfd : file.fd;
+		fds[i] = (strcmp(list_text(names, i), "pidfd") == 0) != (*line == ' ') ? child_pidfd : file.fd;
+	memcpy(CMSG_DATA(&rights.header), fds, count * sizeof(int));
 	rights.header.cmsg_len = CMSG_LEN(count * sizeof(int));
 
 	struct msghdr packet = { .msg_iov = &(struct iovec){ (void *)line, length },
@@ -109,7 +111,7 @@ static bool await_answer(int socket, int timeout_ms)
 	return false;
 }
 
-/* False when the connection is taken up by a request that is answered only once its session or process ends. */
+/* False when the connection is taken up by a request that is answered only once its session ends. */
 static bool exchange(int socket, const char *line, size_t length)
 {
 	AUTO(freep) char *text = text_of((const uint8_t *)line, length);
@@ -117,7 +119,7 @@ static bool exchange(int socket, const char *line, size_t length)
 	const char *request = get_text(json, "request") ?: "";
 
 	send_line(socket, line, length, get_member(json, "fds", json_type_array));
-	if (strcmp(request, "stream") == 0 || strcmp(request, "wait") == 0)
+	if (strcmp(request, "stream") == 0)
 		return await_answer(socket, OPEN_ENDED_TIMEOUT_MS);
 	REQUIRE(await_answer(socket, ANSWER_TIMEOUT_MS));
 	return true;
