@@ -1,4 +1,5 @@
 # Shared by the tests of damaged traces.
+# shellcheck disable=SC2154 # run sets output
 load ../cli/soft
 
 # record_threads OPTION...: two threads, with timing packets and many segments.

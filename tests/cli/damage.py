@@ -30,7 +30,8 @@ def regions(data: bytearray) -> list[list[range]]:
     if not data.startswith(b'PERFILE2'):
         return [[range(32)], [range(len(data) - 32, len(data))]] + [[range(len(data))]] * 8
     records = list(tracefile.records(data))
-    found: dict[object, list[range]] = collections.defaultdict(list, header=[range(records[0][0])])
+    found: dict[object, list[range]] = collections.defaultdict(list)
+    found['header'] = [range(records[0][0])]
     for at, length, kind, private in records:
         found[kind, private, 'head'].append(range(at, at + min(length, 16)))
         found[kind, private, 'rest'].append(range(at + min(length, 16), at + length))
@@ -79,7 +80,7 @@ def main(how: str, count: str, path: str) -> bool:
         outcome = judge(result, whole)
         outcomes[outcome] += 1
         if outcome.isupper():
-            print(f'{how} at {at}, mask {mask}: {outcome}: {result.stderr[:300]}')
+            print(f'{how} at {at}, mask {mask}: {outcome}: {result.stderr[:300]!r}')
     print(', '.join(f'{number} {outcome}' for outcome, number in sorted(outcomes.items())))
     return any(outcome.isupper() for outcome in outcomes)
 
