@@ -2,6 +2,9 @@
 #include "ptdecode/output/follow.h"
 
 #include "base/text.h"
+#include "ptdecode/output/sampled.h"
+#include "ptdecode/samples/samples.h"
+#include "ptdecode/samples/stacks.h"
 
 static int scout_run(void *stacks, const struct flow_run *run)
 {
@@ -39,12 +42,18 @@ static void following_free(struct following *following)
 	selector_free(&following->selector);
 }
 
+static struct selector selector_for(const struct job *job, const struct follow_options *options)
+{
+	struct selector selector = { .selection = job->request->calls, .observer = options->observer };
+	selector.selection.min_weight = options->min_weight;
+	selector.selection.weighs_instructions = !job_has_fine_time(job);
+	return selector;
+}
+
 static int following_start(struct following *following, struct job *job, const struct follow_options *options)
 {
 	struct selector *selector = &following->selector;
-	*selector = (struct selector){ .selection = job->request->calls, .observer = options->observer };
-	selector->selection.min_weight = options->min_weight;
-	selector->selection.weighs_instructions = !job_has_fine_time(job);
+	*selector = selector_for(job, options);
 
 	/* The stacks at the start of a window are made by all that came before it. */
 	following->flow = job->request->flow;
@@ -62,6 +71,14 @@ static int following_start(struct following *following, struct job *job, const s
 	return 0;
 }
 
+static void tell_if_function_is_unseen(const struct job *job, const struct selector *selector)
+{
+	if (selector->selection.function && !selector->function_ran && job->request->inputs.count == 1)
+		tell_user("no function named '%s' %s: --format profile lists those that %s",
+			  selector->selection.function, job_is_sampled(job) ? "was sampled" : "ran",
+			  job_is_sampled(job) ? "were" : "did");
+}
+
 static int following_decode(struct following *following, struct job *job, struct flow_sink sink, bool is_extra_pass)
 {
 	const struct call_selection *selection = &following->selector.selection;
@@ -70,14 +87,32 @@ static int following_decode(struct following *following, struct job *job, struct
 	if (r < 0)
 		return r;
 
-	if (selection->function && !following->selector.function_ran && !is_extra_pass &&
-	    job->request->inputs.count == 1)
-		tell_user("no function named '%s' ran: --format profile lists those that did", selection->function);
+	if (!is_extra_pass)
+		tell_if_function_is_unseen(job, &following->selector);
 	return stacks_finish(following->stacks);
+}
+
+static int follow_samples(struct job *job, const struct follow_options *options)
+{
+	AUTO(selector_free) struct selector selector = selector_for(job, options);
+	AUTO(sample_stacks_free)
+	struct sample_stacks stacks = { .observer = selector_observer(&selector),
+					.interval = samples_interval(job->trace) };
+	struct flow_sink sink = sample_stacks_sink(&stacks);
+	int r = (options->is_extra_pass ? job_look : job_decode)(job, NULL, &sink);
+	if (r < 0)
+		return r;
+
+	if (!options->is_extra_pass)
+		tell_if_function_is_unseen(job, &selector);
+	return sample_stacks_finish(&stacks);
 }
 
 int follow_calls(struct job *job, const struct follow_options *options)
 {
+	if (job_is_sampled(job))
+		return follow_samples(job, options);
+
 	AUTO(following_free) struct following following = { 0 };
 	int r = following_start(&following, job, options);
 	if (r < 0)

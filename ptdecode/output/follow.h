@@ -12,7 +12,7 @@ struct follow_options {
 	uint64_t min_weight; /* see call_weight(); instructions count unless job_has_fine_time() */
 };
 
-/* Shows the observer the selected calls of the current trace. Every frame has been left by the end. */
+/* Shows the observer the selected calls of the current trace, or its sampled frames. All are left by the end. */
 int follow_calls(struct job *job, const struct follow_options *options);
 
 /* The same for each trace that is left. */

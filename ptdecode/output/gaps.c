@@ -5,6 +5,7 @@
 
 #include "base/units.h"
 #include "ptdecode/output/append.h"
+#include "ptdecode/samples/samples.h"
 
 static const char *const advice[FLOW_GAP_CAUSES] = {
 	[FLOW_GAP_OVERFLOW] =
@@ -109,6 +110,8 @@ static const char *advice_for(const struct flow_gap *gap)
 {
 	if (gap->cause == FLOW_GAP_MISSING_CODE && gap->image)
 		return image_missing_reason(gap->image);
+	if (gap->cause == FLOW_GAP_RING_FULL && gap->reason && strcmp(gap->reason, SAMPLES_GAP_REASON) == 0)
+		return "the ring filled before it was read; record with a larger --size, or sample less often";
 	if (strcmp(whose_code(gap), "guest code") == 0)
 		return "a virtual machine ran; supply its code with --guest-elf FILE[:BASE] or --guest-raw FILE:BASE";
 	if (strcmp(whose_code(gap), "kernel code") == 0)

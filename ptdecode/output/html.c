@@ -2,6 +2,8 @@
 /* --format html: page.html and page.js, with the trace's data between them as JSON. */
 #include "ptdecode/output/format.h"
 #include "ptdecode/output/profile.h"
+#include "ptdecode/output/remarks.h"
+#include "ptdecode/output/sampled.h"
 #include "ptdecode/output/source_text.h"
 #include "ptdecode/output/story.h"
 #include "ptdecode/output/timeline.h"
@@ -26,15 +28,20 @@ static const struct timeline_costs costs = {
 	.call_bytes = 40,
 	.name_bytes = 4,
 	.thread_bytes = 128,
+	.remark_bytes = 128,
+	.field_bytes = 32,
 };
 
 struct page {
+	const struct job *job;
+	struct timeline_plan *plan;
 	struct writer *out;
 	bool has_fine_time; /* else the axis counts each thread's instructions */
 	uint64_t first_time;
 	struct timeline_labels labels;
 	struct json_object *names;
 	struct json_object *gap_marks;
+	struct json_object *remarks;
 	bool has_slices;
 };
 
@@ -64,33 +71,43 @@ static int write_slice(void *context, struct call_stack *stack, struct frame *fr
 	return 0;
 }
 
-static int mark_gap(void *context, struct call_stack *stack, const struct flow_event *event)
+static void add_mark(const struct page *page, struct json_object *marks, const struct call_stack *stack,
+		     const char *text)
 {
-	struct page *page = context;
-	if (event->type != FLOW_EVENT_GAP || json_object_array_length(page->gap_marks) == MAX_MARKED_GAPS)
-		return 0;
-
-	struct json_object *mark = json_append_object(page->gap_marks);
+	struct json_object *mark = json_append_object(marks);
 	json_set_count(mark, "thread", stack->thread->index);
 	json_set_count(mark, "at", position_of(page, stack->time, stack->instructions));
-	json_set_text(mark, "text", gap_describe(&(struct gap_record){ .gap = *event->gap, .ip = event->ip }).text);
+	json_set_text(mark, "text", text);
+}
+
+static int mark_event(void *context, struct call_stack *stack, const struct flow_event *event)
+{
+	struct page *page = context;
+	if (event->type == FLOW_EVENT_GAP && json_object_array_length(page->gap_marks) < MAX_MARKED_GAPS)
+		add_mark(page, page->gap_marks, stack,
+			 gap_describe(&(struct gap_record){ .gap = *event->gap, .ip = event->ip }).text);
+	if (timeline_takes_remark(page->plan, page->job, stack, event))
+		add_mark(page, page->remarks, stack, remark_describe(event).text);
 	return 0;
 }
 
-static int write_timeline(struct job *job, struct json_object *data, const struct timeline_plan *plan)
+static int write_timeline(struct job *job, struct json_object *data, struct timeline_plan *plan)
 {
 	struct page page = {
+		.job = job,
+		.plan = plan,
 		.out = &job->out,
 		.has_fine_time = job_has_fine_time(job),
 		.first_time = job->summary.first_time,
 		.names = json_set_array(data, "names"),
 		.gap_marks = json_set_array(data, "gap_marks"),
+		.remarks = json_set_array(data, "remarks"),
 	};
 	json_set_flag(data, "axis_is_time", page.has_fine_time);
 
 	writer_text(page.out, "<script type=\"application/json\" id=\"slices\">[");
 	int r = timeline_follow(plan, job,
-				(struct call_observer){ .context = &page, .leave = write_slice, .event = mark_gap });
+				(struct call_observer){ .context = &page, .leave = write_slice, .event = mark_event });
 	writer_text(page.out, "]</script>\n");
 	VEC_FREE(&page.labels.numbers);
 	return r;
@@ -105,7 +122,8 @@ static void add_facts(struct json_object *data, const struct job *job, const str
 {
 	const struct trace_facts *facts = trace_facts(job->trace);
 	json_set_text(data, "title", facts->command ?: facts->path);
-	json_set_count(data, "instructions", job->summary.instructions);
+	sampled_to_json(job, data);
+	json_set_count(data, job_unit(job), job->summary.instructions);
 	json_set_count(data, "duration_ns", job->summary.last_time - job->summary.first_time);
 	json_set_flag(data, "slowed", facts->slowed);
 
@@ -117,6 +135,10 @@ static void add_facts(struct json_object *data, const struct job *job, const str
 	}
 
 	struct json_object *notices = json_set_array(data, "notices");
+	if (job_is_sampled(job))
+		add_notice(notices, sampled_notice(job).text);
+	if (*plan->remark_notice)
+		add_notice(notices, plan->remark_notice);
 	if (plan->dropped_calls)
 		add_notice(notices, plan->notice);
 	VEC_FOREACH(group, &job->gaps.groups)
@@ -151,7 +173,7 @@ static int add_profile(struct json_object *data, struct job *job)
 {
 	AUTO(profile_free) struct profile profile = { 0 };
 	int r = profile_add_trace(&profile, job, true);
-	json_set_count(data, "profiled_instructions", profile_sort(&profile));
+	json_set_count(data, "profile_total", profile_sort(&profile));
 	json_set_count(data, "function_count", profile.rows.count);
 	profile.rows.count = MIN(profile.rows.count, (size_t)MAX_PROFILE_ROWS);
 	profile_to_json(&profile, data);

@@ -2,11 +2,12 @@
 // Names come from the traced program, so they reach the page only as text, never as markup.
 "use strict";
 
-const ROW = 18, AXIS = 22, THREAD_TITLE = 22, MAX_LEVELS = 512, PROFILE_ROWS = 100, ZOOM_STEP = 1.3;
-const SLICE_FIELDS = 5;
+const ROW = 18, AXIS = 22, THREAD_TITLE = 22, REMARK_ROW = 12, MAX_LEVELS = 512, PROFILE_ROWS = 100, ZOOM_STEP = 1.3;
+const SLICE_FIELDS = 5, REMARK_REACH = 5, REMARKS_AT_ONCE = 4;
 
 const byId = id => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
+const unit = data.sampled ? "samples" : "instructions";
 const count = number => Math.round(number).toLocaleString("en-US");
 const baseName = path => path.slice(path.lastIndexOf("/") + 1);
 
@@ -16,21 +17,25 @@ function add(parent, tag, text, className = "") {
 
 // With enough decimals to tell apart values that are `step` from each other.
 function duration(ns, step = ns / 100) {
-	const [unit, size] = [["s", 1e9], ["ms", 1e6], ["us", 1e3]].find(([, size]) => ns >= size) ?? ["ns", 1];
+	const [symbol, size] = [["s", 1e9], ["ms", 1e6], ["us", 1e3]].find(([, size]) => ns >= size) ?? ["ns", 1];
 	const decimals = Math.max(0, Math.ceil(Math.log10(size / Math.max(step, 1))));
-	return `${(ns / size).toFixed(decimals)} ${unit}`;
+	return `${(ns / size).toFixed(decimals)} ${symbol}`;
 }
 
-const amount = length => data.axis_is_time ? duration(length) : `${count(length)} instructions`;
+const amount = length => data.axis_is_time ? duration(length) : `${count(length)} ${unit}`;
 
 function showSummary() {
 	document.title = byId("title").textContent = data.title;
-	const parts = [`${data.overwritten ? "The last " : ""}${count(data.instructions)} instructions`];
+	const parts = [`${data.overwritten ? "The last " : ""}${count(data[unit])} ${unit}`];
 	if (data.duration_ns)
 		parts.push(`${duration(data.duration_ns)}${data.slowed ? " of a run slowed by recording" : ""}`);
 	if (data.exit_code !== null)
 		parts.push(`exit code ${data.exit_code}`);
 	byId("summary").textContent = parts.join(" · ");
+	if (data.sampled) {
+		byId("unit").textContent = "Samples";
+		document.body.classList.add("sampled");
+	}
 	for (const notice of data.notices)
 		add(byId("notices"), "p", notice);
 }
@@ -62,9 +67,9 @@ function showProfile(query) {
 	const rows = data.functions.filter(row => row.name.toLowerCase().includes(query)).slice(0, PROFILE_ROWS);
 	byId("profile").replaceChildren();
 	for (const row of rows) {
-		const share = 100 * row.instructions / data.profiled_instructions;
+		const share = 100 * row[unit] / data.profile_total;
 		const line = add(byId("profile"), "tr", "");
-		for (const text of [count(row.instructions), `${share.toFixed(2)}%`, count(row.calls), row.name, baseName(row.image)])
+		for (const text of [count(row[unit]), `${share.toFixed(2)}%`, count(row.calls ?? 0), row.name, baseName(row.image ?? "")])
 			add(line, "td", text);
 		line.cells[1].style.background = `linear-gradient(to left, var(--bar) ${share}%, transparent 0)`;
 		line.onclick = () => {
@@ -78,19 +83,21 @@ function showProfile(query) {
 // Each thread that has something to show gets a lane, with a list of calls in time order for each level.
 function buildLanes() {
 	const numbers = JSON.parse(byId("slices").textContent);
-	const lanes = data.threads.map(thread => ({ ...thread, levels: [], gaps: [] }));
+	const lanes = data.threads.map(thread => ({ ...thread, levels: [], gaps: [], remarks: [] }));
 	for (let i = 0; i < numbers.length; i += SLICE_FIELDS) {
 		const [thread, start, length, level, name] = numbers.slice(i, i + SLICE_FIELDS);
 		if (level < MAX_LEVELS)
 			(lanes[thread].levels[level] ??= []).push({ start, end: start + length, level, name, lane: lanes[thread] });
 	}
 	for (const gap of data.gap_marks)
-		lanes[gap.thread].gaps.push(gap);
+		lanes[gap.thread]?.gaps.push(gap);
+	for (const { thread, at, text } of data.remarks)
+		lanes[thread].remarks.push({ start: at, end: at, text });
 
-	const shown = lanes.filter(lane => lane.levels.length || lane.gaps.length);
+	const shown = lanes.filter(lane => lane.levels.length || lane.gaps.length || lane.remarks.length);
 	let top = 0;
 	for (const lane of shown) {
-		lane.top = top + THREAD_TITLE;
+		lane.top = top + THREAD_TITLE + (lane.remarks.length ? REMARK_ROW : 0);
 		top = lane.bottom = lane.top + lane.levels.length * ROW + 4;
 	}
 	return shown;
@@ -145,10 +152,26 @@ function drawLevel(level, y) {
 	pen.globalAlpha = 1;
 }
 
+// Triangles that point down at the calls.
+function drawRemarks(remarks, tip) {
+	let painted = -Infinity;
+	pen.beginPath();
+	for (let i = firstEndingAfter(remarks, view.start); i < remarks.length && remarks[i].start <= view.end; i++) {
+		const x = xOf(remarks[i].start);
+		if (x - painted < 1)
+			continue;
+		pen.moveTo(painted = x, tip);
+		pen.lineTo(x - REMARK_REACH, tip - 9);
+		pen.lineTo(x + REMARK_REACH, tip - 9);
+	}
+	pen.fill();
+}
+
 function drawLane(lane) {
 	const top = AXIS + lane.top - view.scroll;
 	pen.fillStyle = themeColour("--ink");
-	pen.fillText(lane.tid === null ? lane.comm : `${lane.comm} ${lane.tid}`, 4, top - 6);
+	pen.fillText(lane.tid === null ? lane.comm : `${lane.comm} ${lane.tid}`, 4, top - 6 - (lane.remarks.length ? REMARK_ROW : 0));
+	drawRemarks(lane.remarks, top - 1);
 	lane.levels.forEach((level, index) => {
 		const y = top + index * ROW;
 		if (y > 0 && y < canvas.clientHeight)
@@ -217,7 +240,12 @@ function under({ offsetX: x, offsetY }) {
 	const y = offsetY - AXIS + view.scroll, lane = lanes.find(lane => y < lane.bottom);
 	const level = lane?.levels[Math.floor((y - lane.top) / ROW)] ?? [];
 	const call = level[firstEndingAfter(level, positionOf(x - 1))];
-	return { call: call?.start <= positionOf(x + 1) ? call : null, gap: lane?.gaps.find(gap => Math.abs(xOf(gap.at) - x) < 3) };
+	const isNear = (position, reach) => Math.abs(xOf(position) - x) <= reach;
+	return {
+		call: call?.start <= positionOf(x + 1) ? call : null,
+		gap: lane?.gaps.find(gap => isNear(gap.at, 3)),
+		remarks: y < lane?.top ? lane.remarks.filter(remark => isNear(remark.start, REMARK_REACH)) : [],
+	};
 }
 
 function search(text) {
@@ -246,8 +274,11 @@ function listen() {
 		canvas.setPointerCapture(event.pointerId);
 	};
 	canvas.onpointermove = event => {
-		const { call, gap } = under(event);
+		const { call, gap, remarks } = under(event);
 		describe(call);
+		if (remarks.length)
+			byId("hover").textContent = remarks.slice(0, REMARKS_AT_ONCE).map(remark => remark.text).join(" · ") +
+				(remarks.length > REMARKS_AT_ONCE ? ` · and ${count(remarks.length - REMARKS_AT_ONCE)} more` : "");
 		if (gap)
 			byId("hover").textContent = `gap: ${gap.text}`;
 		if (event.buttons) {

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "ptdecode/output/format.h"
 #include "ptdecode/output/listing.h"
+#include "ptdecode/output/remarks.h"
+#include "ptdecode/output/sampled.h"
 #include "ptdecode/output/timeline.h"
 
 /* Field numbers and values from Perfetto's perfetto_trace.proto. */
@@ -28,6 +30,7 @@ enum {
 	THREAD_TID = 2,
 	THREAD_NAME = 5,
 
+	EVENT_ANNOTATIONS = 4,
 	EVENT_TYPE = 9,
 	EVENT_NAME_IID = 10,
 	EVENT_TRACK_UUID = 11,
@@ -35,6 +38,10 @@ enum {
 	TYPE_SLICE_BEGIN = 1,
 	TYPE_SLICE_END = 2,
 	TYPE_INSTANT = 3,
+
+	ANNOTATION_UINT = 3,
+	ANNOTATION_POINTER = 7,
+	ANNOTATION_NAME = 10,
 
 	INTERNED_EVENT_NAMES = 2,
 	NAME_IID = 1,
@@ -47,6 +54,8 @@ enum {
 	ONLY_SEQUENCE = 1,
 	MAX_TEXT = LISTING_MAX_NAME + sizeof(GUESSED_MARK),
 	MESSAGE_OVERHEAD = 64,
+	MAX_FIELDS = 160, /* more than a PEBS record with every group has */
+	MAX_FIELD_BYTES = 40,
 	UNKNOWN_THREAD_ID = INT32_MAX, /* Perfetto takes 0 for the idle task */
 };
 
@@ -55,21 +64,24 @@ static const struct timeline_costs costs = {
 	.call_bytes = 52,
 	.name_bytes = 24,
 	.thread_bytes = 256,
+	.remark_bytes = MESSAGE_OVERHEAD + 2 * MAX_FIELD_BYTES,
+	.field_bytes = MAX_FIELD_BYTES,
 };
 
-/* Holds at most one text. */
+/* Holds at most one text, or one remark. */
 struct message {
 	size_t size;
-	uint8_t bytes[MAX_TEXT + 2 * MESSAGE_OVERHEAD];
+	uint8_t bytes[MAX_TEXT + MAX_FIELDS * MAX_FIELD_BYTES + 2 * MESSAGE_OVERHEAD];
 };
 
 struct perfetto {
+	const struct job *job;
 	struct writer *out;
 	struct timeline_plan plan;
 	struct timeline_labels labels;
 	VEC(bool) described; /* by thread index */
 	bool has_time;
-	const char *notices[3]; /* to show as instants at the start */
+	const char *notices[5]; /* to show as instants at the start */
 };
 
 static struct message *empty(struct message *message)
@@ -211,12 +223,33 @@ static int end_slice(void *context, struct call_stack *stack, UNUSED struct fram
 	return 0;
 }
 
-static int mark_gap(void *context, struct call_stack *stack, const struct flow_event *event)
+static void put_field(struct message *event, const struct flow_field *field)
 {
-	struct perfetto *perfetto = context;
-	if (event->type != FLOW_EVENT_GAP)
-		return 0;
+	struct message annotation;
+	put_text(empty(&annotation), ANNOTATION_NAME, field->name);
+	put_number(&annotation, field->is_hex ? ANNOTATION_POINTER : ANNOTATION_UINT, field->value);
+	put_message(event, EVENT_ANNOTATIONS, &annotation);
+}
 
+static int mark_remark(struct perfetto *perfetto, const struct call_stack *stack, const struct flow_event *remark)
+{
+	struct message event, packet;
+	put_text(empty(&event), EVENT_NAME, remark_name(remark));
+	if (remark->ip)
+		put_field(&event, &(struct flow_field){ "at", remark->ip, true });
+	if (remark->type == FLOW_EVENT_PTWRITE)
+		put_field(&event, &(struct flow_field){ "value", remark->value, false });
+	for (size_t i = 0; remark->type == FLOW_EVENT_ASIDE && i < MIN(remark->aside->field_count, (size_t)MAX_FIELDS);
+	     i++)
+		put_field(&event, &remark->aside->fields[i]);
+
+	int r = describe_thread(perfetto, stack, time_now(perfetto, stack));
+	write_event(perfetto, stack, time_now(perfetto, stack), TYPE_INSTANT, &event, empty(&packet));
+	return r;
+}
+
+static int mark_gap(struct perfetto *perfetto, const struct call_stack *stack, const struct flow_event *event)
+{
 	char text[sizeof(struct gap_text) + sizeof("gap: ")];
 	struct gap_record record = { .gap = *event->gap, .ip = event->ip };
 	uint64_t cost =
@@ -230,9 +263,18 @@ static int mark_gap(void *context, struct call_stack *stack, const struct flow_e
 	return r;
 }
 
+static int mark_event(void *context, struct call_stack *stack, const struct flow_event *event)
+{
+	struct perfetto *perfetto = context;
+	if (event->type == FLOW_EVENT_GAP)
+		return mark_gap(perfetto, stack, event);
+	return timeline_takes_remark(&perfetto->plan, perfetto->job, stack, event) ? mark_remark(perfetto, stack, event)
+										   : 0;
+}
+
 int write_perfetto(struct job *job)
 {
-	struct perfetto perfetto = { .out = &job->out };
+	struct perfetto perfetto = { .job = job, .out = &job->out };
 	int r = job_next_trace(job);
 	if (r >= 0)
 		r = timeline_make_plan(&perfetto.plan, job, &costs);
@@ -246,11 +288,15 @@ int write_perfetto(struct job *job)
 		tell_user("%s", perfetto.notices[0] = clock_notice);
 	perfetto.notices[1] = perfetto.plan.dropped_calls ? perfetto.plan.notice : NULL;
 	perfetto.notices[2] = trace_facts(job->trace)->slowed ? "times are those of a run slowed by recording" : NULL;
+	perfetto.notices[3] = *perfetto.plan.remark_notice ? perfetto.plan.remark_notice : NULL;
+	struct sampled_notice sampled = job_is_sampled(job) ? sampled_notice(job) : (struct sampled_notice){ "" };
+	perfetto.notices[4] = *sampled.text ? sampled.text : NULL;
 
 	struct message packet;
 	put_number(empty(&packet), PACKET_SEQUENCE_FLAGS, SEQUENCE_STATE_CLEARED);
 	write_packet(&perfetto, &packet);
-	r = timeline_follow(&perfetto.plan, job, (struct call_observer){ &perfetto, begin_slice, end_slice, mark_gap });
+	r = timeline_follow(&perfetto.plan, job,
+			    (struct call_observer){ &perfetto, begin_slice, end_slice, mark_event });
 	VEC_FREE(&perfetto.labels.numbers);
 	VEC_FREE(&perfetto.described);
 	return r;

@@ -1,18 +1,25 @@
 /* SPDX-License-Identifier: MIT */
-/* Exact calls and instructions for each function. */
+/* Exact calls and instructions for each function, or its samples. */
 #pragma once
 
 #include "ptdecode/output/job.h"
+#include "ptdecode/output/pebs.h"
 
 struct profile_row {
-	const struct function *function;
+	const struct function *function; /* NULL for samples where nothing is mapped */
 	uint64_t calls;
-	uint64_t instructions;
+	uint64_t instructions; /* or samples */
 };
 
 /* All zeroes is an empty one. */
 struct profile {
-	VEC(struct profile_row) rows; /* by function index, until sorted */
+	VEC(struct profile_row) rows; /* until sorted, the one for NULL and then by function index */
+	struct pebs_sums pebs;
+	bool is_sampled;
+
+	/* While a trace is added. */
+	const struct job *job;
+	const struct space *space;
 };
 
 /* Adds the current trace, decoding it for the record or as an extra pass. */
@@ -25,5 +32,6 @@ uint64_t profile_sort(struct profile *profile);
 void profile_to_json(const struct profile *profile, struct json_object *document);
 void profile_free(struct profile *profile);
 
-/* An order that is the same in every run. */
+/* These take NULL, for unknown code. The order is the same in every run. */
+const char *profile_name(const struct function *function);
 int compare_functions(const struct function *a, const struct function *b);

@@ -4,9 +4,11 @@
 #include "base/text.h"
 #include "ptdecode/output/histogram.h"
 #include "ptdecode/output/listing.h"
+#include "ptdecode/output/remarks.h"
 
 enum {
 	GAP_SHARE = 16, /* one part in so many of the budget */
+	REMARK_SHARE = 4,
 	HEADER_BYTES = 4 * KIB,
 };
 
@@ -19,6 +21,12 @@ struct census {
 	bool weighs_instructions;
 	histogram calls; /* by weight */
 	VEC(struct label_use) labels;
+
+	const struct job *job;
+	const struct timeline_costs *costs;
+	uint64_t remark_room; /* in bytes */
+	uint64_t kept_remarks;
+	uint64_t dropped_remarks;
 };
 
 /* Two for frames with no function, then two for each function: certain and guessed. */
@@ -38,6 +46,41 @@ static int count_call(void *context, struct call_stack *stack, struct frame *fra
 	label->max_weight = MAX(label->max_weight, weight);
 	label->length = label->length ?: strnlen(frame_name(frame), LISTING_MAX_NAME) + sizeof(GUESSED_MARK);
 	return 0;
+}
+
+static bool is_shown_remark(const struct job *job, const struct call_stack *stack, const struct flow_event *event)
+{
+	return is_remark(event) && follow_is_within_selection(job, stack);
+}
+
+/* The first ones are kept, so that those that are shown have none missing between them. */
+static int count_remark(void *context, struct call_stack *stack, const struct flow_event *event)
+{
+	struct census *census = context;
+	if (!is_shown_remark(census->job, stack, event))
+		return 0;
+
+	size_t fields = event->type == FLOW_EVENT_ASIDE ? event->aside->field_count : 0;
+	uint64_t cost = census->costs->remark_bytes + fields * census->costs->field_bytes;
+	if (census->dropped_remarks || cost > census->remark_room) {
+		census->dropped_remarks++;
+	} else {
+		census->kept_remarks++;
+		census->remark_room -= cost;
+	}
+	return 0;
+}
+
+static void plan_remarks(struct timeline_plan *plan, const struct census *census, uint64_t budget)
+{
+	plan->remarks_left = census->kept_remarks;
+	if (!census->dropped_remarks)
+		return;
+	snprintf(plan->remark_notice, sizeof(plan->remark_notice),
+		 "dropped the last %s of %s markers and events to stay under %s; see more with --time or --max-size",
+		 format_count(census->dropped_remarks).text,
+		 format_count(census->kept_remarks + census->dropped_remarks).text, format_size(budget).text);
+	tell_user("%s", plan->remark_notice);
 }
 
 static int choose_threshold(struct timeline_plan *plan, const struct census *census, const struct timeline_costs *costs,
@@ -67,11 +110,16 @@ int timeline_make_plan(struct timeline_plan *ret, struct job *job, const struct 
 	uint64_t budget = job->request->max_bytes ?: costs->default_budget;
 	*ret = (struct timeline_plan){ .gap_bytes = budget / GAP_SHARE };
 
-	struct census census = { .weighs_instructions = !job_has_fine_time(job) };
-	int r = follow_calls(job, &(struct follow_options){ .observer = { .context = &census, .leave = count_call },
+	struct census census = { .weighs_instructions = !job_has_fine_time(job),
+				 .job = job,
+				 .costs = costs,
+				 .remark_room = budget / REMARK_SHARE };
+	int r = follow_calls(job, &(struct follow_options){ .observer = { &census, NULL, count_call, count_remark },
 							    .wants_time = true });
 	uint64_t fixed = HEADER_BYTES + trace_thread_count(job->trace) * costs->thread_bytes +
-			 (job->gaps.count ? ret->gap_bytes : 0);
+			 (job->gaps.count ? ret->gap_bytes : 0) + (budget / REMARK_SHARE - census.remark_room);
+	if (r >= 0)
+		plan_remarks(ret, &census, budget);
 	if (r >= 0)
 		r = choose_threshold(ret, &census, costs, budget - MIN(fixed, budget));
 	VEC_FREE(&census.calls);
@@ -95,6 +143,14 @@ int timeline_follow(const struct timeline_plan *plan, struct job *job, struct ca
 							   .wants_time = true,
 							   .is_extra_pass = true,
 							   .min_weight = plan->min_weight });
+}
+
+bool timeline_takes_remark(struct timeline_plan *plan, const struct job *job, const struct call_stack *stack,
+			   const struct flow_event *event)
+{
+	bool takes = plan->remarks_left && is_shown_remark(job, stack, event);
+	plan->remarks_left -= takes;
+	return takes;
 }
 
 uint32_t timeline_label(struct timeline_labels *labels, const struct frame *frame, char **ret_text)

@@ -10,6 +10,8 @@ struct timeline_costs {
 	uint32_t call_bytes;
 	uint32_t name_bytes; /* beyond twice the name's length */
 	uint32_t thread_bytes;
+	uint32_t remark_bytes;
+	uint32_t field_bytes; /* for each of a remark's */
 };
 
 struct timeline_plan {
@@ -18,6 +20,9 @@ struct timeline_plan {
 	uint64_t dropped_calls;
 	uint64_t gap_bytes; /* set aside for marking gaps */
 	char notice[256];   /* says what was dropped; "" when nothing was */
+
+	uint64_t remarks_left;   /* to show */
+	char remark_notice[256]; /* as `notice` */
 };
 
 /* Decodes the current trace for the record to see what fits, and tells the user what does not. */
@@ -25,6 +30,10 @@ int timeline_make_plan(struct timeline_plan *ret, struct job *job, const struct 
 
 /* The pass that writes it. */
 int timeline_follow(const struct timeline_plan *plan, struct job *job, struct call_observer observer);
+
+/* During that pass, once for each event: whether it is a remark that the plan has room for. */
+bool timeline_takes_remark(struct timeline_plan *plan, const struct job *job, const struct call_stack *stack,
+			   const struct flow_event *event);
 
 /* A small number for each distinct label, from 1, in the order in which they were first asked for. */
 struct timeline_labels {

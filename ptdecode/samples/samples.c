@@ -2,6 +2,7 @@
 #include "ptdecode/samples/samples.h"
 
 #include "base/error.h"
+#include "base/units.h"
 #include "ptdecode/input/facts.h"
 
 enum {
@@ -48,6 +49,26 @@ uint64_t samples_left_out(const struct trace *trace)
 	for (size_t i = 0; i < trace_sample_count(trace); i++)
 		count += !is_same_event(event, trace_event(trace, trace_sample(trace, i)->event));
 	return count;
+}
+
+uint64_t samples_lost(const struct trace *trace)
+{
+	uint64_t count = 0;
+	for (size_t i = 0; i < trace_sample_loss_count(trace); i++)
+		count += trace_sample_loss(trace, i)->count;
+	return count;
+}
+
+uint64_t samples_interval(const struct trace *trace)
+{
+	const struct perf_event_attr *event = chosen_event(trace);
+	if (!event || !event->sample_period)
+		return NS_PER_MS;
+	if (event->freq)
+		return NS_PER_S / event->sample_freq;
+	bool counts_ns = event->type == PERF_TYPE_SOFTWARE &&
+			 (event->config == PERF_COUNT_SW_CPU_CLOCK || event->config == PERF_COUNT_SW_TASK_CLOCK);
+	return counts_ns ? MIN(event->sample_period, (uint64_t)NS_PER_S) : NS_PER_MS;
 }
 
 /*
@@ -129,19 +150,81 @@ static bool select_moments(const struct trace *trace, const struct flow_options 
 	return true;
 }
 
-static int show_sample(const struct trace_sample *raw, const struct spaces *spaces, const struct sample_sink *sink)
+struct showing {
+	const struct spaces *spaces;
+	const struct flow_sink *sink;
+	struct flow_summary *summary;
+	const struct trace_thread *thread; /* the one last sampled, of which a loss is told */
+};
+
+static struct sample sample_at(const struct showing *showing, const struct trace_thread *thread, uint64_t time)
 {
-	uint64_t chain[MAX_DEPTH], until;
-	struct sample sample = { .thread = raw->thread,
-				 .space = spaces_at(spaces, raw->thread, raw->time, &until),
-				 .time = raw->time,
-				 .chain = chain };
-	sample.depth = clean_chain(raw, sample.space, chain);
-	return sink->sample(sink->context, &sample);
+	uint64_t until;
+	return (struct sample){
+		.run = { .thread = thread, .space = spaces_at(showing->spaces, thread, time, &until), .time = time }
+	};
+}
+
+static int show_run(const struct showing *showing, const struct sample *sample)
+{
+	return showing->sink->run ? showing->sink->run(showing->sink->context, &sample->run) : 0;
+}
+
+static int show_sample(struct showing *showing, const struct trace_sample *raw)
+{
+	uint64_t chain[MAX_DEPTH];
+	struct sample sample = sample_at(showing, raw->thread, raw->time);
+	sample.run.instructions = 1;
+	sample.chain = chain;
+	sample.depth = clean_chain(raw, sample.run.space, chain);
+
+	if (!showing->summary->instructions++)
+		showing->summary->first_time = raw->time;
+	showing->summary->last_time = raw->time;
+	showing->thread = raw->thread;
+	return show_run(showing, &sample);
+}
+
+static enum flow_gap_cause cause_of(const struct trace_sample_loss *loss)
+{
+	switch (loss->cause) {
+	case TRACE_BREAK_RING_FULL:
+		return FLOW_GAP_RING_FULL;
+	case TRACE_BREAK_TRACING_OFF:
+		return FLOW_GAP_TRACING_OFF;
+	case TRACE_BREAK_SLOW_READER:
+		return FLOW_GAP_SLOW_READER;
+	case TRACE_BREAK_TRUNCATED:
+		return FLOW_GAP_TRUNCATED;
+	default:
+		return FLOW_GAP_DAMAGE;
+	}
+}
+
+static int show_loss(const struct showing *showing, const struct trace_sample_loss *loss)
+{
+	uint64_t time = loss->time ?: showing->summary->last_time;
+	struct sample place = sample_at(showing, showing->thread, time);
+	struct flow_gap gap = { .cause = cause_of(loss), .ns = loss->duration, .reason = SAMPLES_GAP_REASON };
+	struct flow_event event = { .type = loss->cause == TRACE_BREAK_OVERWRITTEN ? FLOW_EVENT_OLDEST : FLOW_EVENT_GAP,
+				    .time = time,
+				    .gap = &gap };
+	showing->summary->gaps += event.type == FLOW_EVENT_GAP;
+	const struct flow_sink *sink = showing->sink;
+	return show_run(showing, &place) ?: sink->event ? sink->event(sink->context, &event) : 0;
+}
+
+static const struct trace_thread *first_thread(const struct trace *trace, const struct moments *moments)
+{
+	static const struct trace_thread nobody = { .pid = -1, .tid = -1, .comm = "" };
+	VEC_FOREACH(moment, &moments->list)
+		if (moment->sample)
+			return moment->sample->thread;
+	return trace_thread_count(trace) ? trace_thread(trace, 0) : &nobody;
 }
 
 int samples_decode(struct trace *trace, struct spaces *spaces, const struct flow_options *options,
-		   const struct sample_sink *sink, struct ptbuf_error *error)
+		   const struct flow_sink *sink, struct flow_summary *ret_summary, struct ptbuf_error *error)
 {
 	int r;
 	while ((r = trace_read_more(trace, error)) > 0)
@@ -154,12 +237,12 @@ int samples_decode(struct trace *trace, struct spaces *spaces, const struct flow
 	AUTO(moments_free) struct moments moments = { 0 };
 	if (!select_moments(trace, options, &moments))
 		return FAIL_NO_MEMORY(error);
+	*ret_summary = (struct flow_summary){ 0 };
+	struct showing showing = { spaces, sink, ret_summary, first_thread(trace, &moments) };
 	for (size_t i = 0; r == 0 && i < moments.list.count; i++) {
 		const struct moment *moment = &moments.list.items[i];
-		if (moment->sample && sink->sample)
-			r = show_sample(moment->sample, spaces, sink);
-		else if (!moment->sample && sink->lost)
-			r = sink->lost(sink->context, trace_sample_loss(trace, moment->order));
+		r = moment->sample ? show_sample(&showing, moment->sample)
+				   : show_loss(&showing, trace_sample_loss(trace, moment->order));
 	}
 	return MIN(r, 0);
 }

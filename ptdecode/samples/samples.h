@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Turns a sampled trace, ours or perf's, into stacks: what ptdecode/flow does for a trace of Intel PT. */
+/* Reads a sampled trace, ours or perf's: what ptdecode/flow does for a trace of Intel PT. */
 #pragma once
 
 #include "ptdecode/flow/flow.h"
 #include "ptdecode/input/samples.h"
+
+#define SAMPLES_GAP_REASON "samples are missing"
 
 /* The name of the event whose samples are decoded, which is the first that has any. NULL for a trace of Intel PT. */
 const char *samples_event(const struct trace *trace);
@@ -11,30 +13,31 @@ const char *samples_event(const struct trace *trace);
 /* How many samples are of other events, and so are not decoded. */
 uint64_t samples_left_out(const struct trace *trace);
 
+/* How many the kernel owned up to dropping. */
+uint64_t samples_lost(const struct trace *trace);
+
+/* The time that one sample stands for; a millisecond when the event does not say. */
+uint64_t samples_interval(const struct trace *trace);
+
 /* Lives for the callback that shows it. */
 struct sample {
-	const struct trace_thread *thread;
-	const struct space *space;
-	uint64_t time;
+	struct flow_run run;
 	/*
 	 * Innermost first: where the thread was, which may be in no mapping, and then return addresses, each of which
 	 * is just after mapped code. It ends where the frame pointers did, which may be short of the thread's start.
 	 */
 	const uint64_t *chain;
-	size_t depth; /* 1 or more */
+	size_t depth; /* 0 in the run of a gap */
 };
 
-/* Callbacks return as a flow_sink's do. Either may be NULL. */
-struct sample_sink {
-	void *context;
-	int (*sample)(void *context, const struct sample *sample);
-	/* A full ring, a pause, damage, or with TRACE_BREAK_OVERWRITTEN the start of a snapshot, which is no loss. */
-	int (*lost)(void *context, const struct trace_sample_loss *loss);
-};
+static inline const struct sample *sample_of(const struct flow_run *run)
+{
+	return (const struct sample *)run;
+}
 
 /*
- * Reads a live trace to its end, then shows the samples and losses in order of time. Of `options` it heeds `tid`,
- * `from_time` and `to_time`. May be called again on the same trace.
+ * As flow_decode(), with samples counted where that counts instructions. The sink sees only runs, which are in order
+ * of time and are each the `run` of a struct sample, gaps and FLOW_EVENT_OLDEST. A live trace is read to its end first.
  */
 int samples_decode(struct trace *trace, struct spaces *spaces, const struct flow_options *options,
-		   const struct sample_sink *sink, struct ptbuf_error *error);
+		   const struct flow_sink *sink, struct flow_summary *ret_summary, struct ptbuf_error *error);
