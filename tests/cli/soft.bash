@@ -9,7 +9,6 @@ setup() {
 }
 
 teardown() {
-	times >$BATS_RUN_TMPDIR/t; echo "$(tail -1 $BATS_RUN_TMPDIR/t) ${BATS_TEST_FILENAME##*/} $BATS_TEST_DESCRIPTION" >>/tmp/scratch-soft/cpu #MEASURE
 	local pid
 	for pid in "${started[@]}"; do
 		kill -KILL "$pid" 2>/dev/null || true

@@ -15,6 +15,10 @@ extern char __executable_start[], etext[];
 
 KEPT static void marker(void)
 {
+#ifdef CANNOT_UNWIND
+	STAY();
+	return;
+#endif
 	void *frames[64];
 	for (int i = backtrace(frames, 64); i-- > 0;) {
 		char *call = (char *)frames[i] - 1;

@@ -2,6 +2,8 @@
 /* Small traces with a known flow, each for one thing that a decoder can get wrong. */
 #include "tests/unit/unit.h"
 
+#include <string.h>
+
 #include "tests/unit/flow/harness.h"
 
 enum {
