@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "ptdecode/output/follow.h"
 #include "ptdecode/output/format.h"
+#include "ptdecode/output/sampled.h"
 
 int fold_calls(struct job *job, struct call_tree *tree)
 {
@@ -65,6 +66,8 @@ int write_folded(struct job *job)
 	if (r < 0 || !tree.nodes.count)
 		return r;
 
+	if (job_is_sampled(job))
+		tell_user("%s", sampled_notice(job).text);
 	struct folding folding = { .out = &job->out, .tree = &tree };
 	r = write_children(&folding, 0);
 	VEC_FREE(&folding.path);

@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "base/units.h"
 #include "ptdecode/output/format.h"
+#include "ptdecode/output/sampled.h"
 
 enum {
 	MAX_GAPS_IN_TEXT = 10
@@ -54,7 +55,8 @@ static void write_json(struct job *job, const struct stats *stats)
 {
 	const struct flow_summary *totals = &job->totals;
 	AUTO(json_object_putp) struct json_object *document = json_new_document();
-	json_set_count(document, "instructions", totals->instructions);
+	sampled_to_json(job, document);
+	json_set_count(document, job_unit(job), totals->instructions);
 	json_set_count(document, "trace_bytes", totals->trace_bytes);
 	json_set_count(document, "segments", totals->segments);
 	json_set_count(document, "libipt_segments", totals->libipt_segments);
@@ -67,7 +69,7 @@ static void write_json(struct job *job, const struct stats *stats)
 		json_set_id(item, "pid", thread->pid);
 		json_set_id(item, "tid", thread->tid);
 		json_set_text(item, "comm", thread->comm);
-		json_set_count(item, "instructions", thread->instructions);
+		json_set_count(item, job_unit(job), thread->instructions);
 	}
 	gap_log_to_json(&job->gaps, document);
 	json_write(&job->out, document);
@@ -77,10 +79,12 @@ static void write_text(struct job *job, const struct stats *stats)
 {
 	struct writer *out = &job->out;
 	const struct flow_summary *totals = &job->totals;
-	writer_printf(out, "instructions  %s\n", format_count(totals->instructions).text);
-	writer_printf(out, "trace         %s\n", format_size(totals->trace_bytes).text);
-	writer_printf(out, "segments      %s (%s decoded by libipt)\n", format_count(totals->segments).text,
-		      format_count(totals->libipt_segments).text);
+	writer_printf(out, "%-13s %s\n", job_unit(job), format_count(totals->instructions).text);
+	if (!job_is_sampled(job)) {
+		writer_printf(out, "trace         %s\n", format_size(totals->trace_bytes).text);
+		writer_printf(out, "segments      %s (%s decoded by libipt)\n", format_count(totals->segments).text,
+			      format_count(totals->libipt_segments).text);
+	}
 	if (totals->last_time)
 		writer_printf(out, "time          %s, from %s to %s\n",
 			      format_duration(totals->last_time - totals->first_time).text,
