@@ -285,6 +285,10 @@ static int apply_head(const char *root, struct counter *counter, char *head, boo
 	int r = apply_name(root, counter, head, error);
 	if (r <= 0)
 		return r;
+	if (has_terms && (strcmp(head, "ibs_op") == 0 || strcmp(head, "ibs_fetch") == 0))
+		return FAIL(error, -ENODEV,
+			    "%s needs an AMD CPU with IBS (family 10h or later), which most virtual machines hide",
+			    head);
 	if (has_terms)
 		return FAIL(error, -ENODEV, "this machine has no PMU or event '%s': see /" HOST_PMUS, head);
 	return FAIL(error, -ENOENT,

@@ -176,7 +176,8 @@ static void each_broken_rule_is_explained(UNUSED void **state)
 	expect_refusal("{intel_pt//u,cpu/umask=256/}", 4096, "from 0 to 255");
 	expect_refusal("{intel_pt//u,cpu/unmask=1/}", 4096, "no event or term 'unmask'");
 	expect_refusal("{intel_pt//u,cylces}", 4096, "no event 'cylces'");
-	expect_refusal("{intel_pt//u,ibs_op//}", 4096, "no PMU or event 'ibs_op'");
+	expect_refusal("{intel_pt//u,uncore//}", 4096, "no PMU or event 'uncore'");
+	expect_refusal("{intel_pt//u,ibs_op//}", 4096, "needs an AMD CPU");
 	expect_refusal("{intel_pt//u,cycles:G}", 4096, "modifier 'g'");
 	expect_refusal("{intel_pt//u,cycles", 4096, "not one group");
 	expect_refusal("{intel_pt//u},{cycles}", 4096, "not one group");
