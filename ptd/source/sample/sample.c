@@ -104,6 +104,8 @@ static int start(struct sampler *sampler, struct ptbuf_error *error)
 		r = fit_lanes(sampler, error);
 	if (r >= 0)
 		r = sizes_choose(hw, EVENT_DEFAULT_AUX_BYTES, error);
+	if (r >= 0 && !sampler->event.counter.attr.exclude_kernel)
+		kernel_report_text(hw);
 	return r < 0 || hw->scope == PTBUF_SCOPE_FAMILY ? r : attach_cpu_wide(hw, error);
 }
 
