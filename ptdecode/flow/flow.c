@@ -67,7 +67,7 @@ static bool is_past_selection(const struct flow_options *options, const struct s
 /* Hops and blocks take a hundred times the room of their trace, and are best read while still in the CPU's cache. */
 static bool is_full(const struct plan *plan, const struct batch *batch)
 {
-	uint64_t enough = plan_is_ordered(plan) ? 32 * KIB : 2 * MIB;
+	uint64_t enough = plan_is_ordered(plan) ? 32 * KIB : 4 * MIB;
 	return batch->count == MAX_BATCH_SEGMENTS || batch->bytes >= 8 * enough ||
 	       (batch->bytes >= enough && batch->count >= VECTOR_LANES);
 }

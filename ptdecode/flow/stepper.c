@@ -62,7 +62,8 @@ INLINE uint64_t load_64(const uint8_t *bytes)
 INLINE uint32_t fetch(struct lane *lane, node_id node, uint64_t left_over, bool skip_noise)
 {
 	const uint8_t *next = lane->next;
-	if (skip_noise)
+	/* One such packet is the rule in a timed trace, and is passed with no branch. */
+	for (unsigned size = skip_noise; size; size = lane->skips[load_64(next) & 511])
 		next += lane->skips[load_64(next) & 511];
 	uint64_t bytes = load_64(next);
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The inner loop for eight lanes at a time. It takes exactly the steps of stepper.c, in a third of the instructions.
+ * The inner loop for eight lanes at a time. It takes the steps of stepper.c, in a third of the instructions.
  * Memory is reached one lane at a time: gathers and scatters are slower than that on most processors that have them.
  */
 #include <immintrin.h>
@@ -33,7 +33,7 @@ struct group {
 	ACROSS(uint64_t) instructions;
 	ACROSS(uint64_t) salt;
 	ACROSS(struct step *) log;
-	__mmask8 skips_timing;
+	__mmask64 skips_timing; /* eight bits a lane */
 
 	/* What one stage of a step leaves for the next. */
 	bool stepping;
@@ -99,16 +99,33 @@ INLINE __m512i load_four_heads(const struct transition *const *entries)
 	return _mm512_inserti64x2(heads, _mm_load_si128((const __m128i *)entries[6]), 3);
 }
 
-/* How many bytes at the start mean nothing, as in lane_skips(). */
-INLINE __m512i noise_size(__m512i bytes, __mmask8 skips_timing)
+/* For each byte: the size of the padding or timing packet that would start there, or 0. */
+INLINE __m512i noise_sizes(__m512i bytes, __mmask64 skips_timing)
 {
-	__m512i opcode = bytes & splat(0xff);
-	__mmask8 is_pad = _mm512_testn_epi64_mask(opcode, opcode);
-	__mmask8 is_short_cyc = _mm512_mask_cmpeq_epi64_mask(skips_timing, bytes & splat(7), splat(OPCODE_CYC));
-	__mmask8 has_two_bytes =
-		_mm512_mask_cmpeq_epi64_mask(skips_timing, bytes & splat(0x107), splat(OPCODE_CYC | 4)) |
-		_mm512_mask_cmpeq_epi64_mask(skips_timing, opcode, splat(OPCODE_MTC));
-	return _mm512_mask_mov_epi64(_mm512_maskz_mov_epi64(is_pad | is_short_cyc, splat(1)), has_two_bytes, splat(2));
+	const __m512i one = _mm512_set1_epi8(1), cyc = _mm512_set1_epi8(OPCODE_CYC);
+	__mmask64 is_mtc = _mm512_mask_cmpeq_epi8_mask(skips_timing, bytes, _mm512_set1_epi8(OPCODE_MTC));
+	__mmask64 is_cyc = _mm512_mask_cmpeq_epi8_mask(skips_timing, bytes & cyc, cyc);
+	__mmask64 has_second = _mm512_mask_test_epi8_mask(is_cyc, bytes, _mm512_set1_epi8(4));
+	__mmask64 has_third = _mm512_mask_test_epi8_mask(has_second, _mm512_srli_epi64(bytes, 8), one);
+	__mmask64 is_longer = _mm512_mask_test_epi8_mask(has_third, _mm512_srli_epi64(bytes, 16), one);
+
+	__m512i sizes = _mm512_mask_mov_epi8(_mm512_subs_epu8(one, bytes), is_cyc, one);
+	sizes = _mm512_mask_mov_epi8(sizes, is_mtc | has_second, _mm512_set1_epi8(2));
+	sizes = _mm512_mask_mov_epi8(sizes, has_third, _mm512_set1_epi8(3));
+	return _mm512_mask_mov_epi8(sizes, is_longer, _mm512_setzero_si512());
+}
+
+/* How many of a lane's first seven bytes mean nothing. Each byte points past its packet, and the pointers are chased.
+ */
+INLINE __m512i noise_length(__m512i bytes, __mmask64 skips_timing)
+{
+	const __m512i places =
+		_mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+	__m512i after = _mm512_add_epi8(places, noise_sizes(bytes, skips_timing));
+	after = _mm512_mask_mov_epi8(after, _mm512_cmpgt_epi8_mask(after, places | _mm512_set1_epi8(7)), places);
+	for (unsigned packets = 1; packets < 8; packets *= 2)
+		after = _mm512_shuffle_epi8(after, after);
+	return after & splat(7);
 }
 
 INLINE void find_tokens(struct group *group)
@@ -214,8 +231,8 @@ INLINE void run(struct group *groups, struct lane *lanes, size_t count, const st
 		}
 		EACH_STEPPING(group) {
 			if (skip_noise)
-				group->next.all +=
-					noise_size(load_each((const void *const *)group->next.of), group->skips_timing);
+				group->next.all += noise_length(load_each((const void *const *)group->next.of),
+								group->skips_timing);
 			arrive(group, logs);
 		}
 		EACH_STEPPING(group)
@@ -245,8 +262,8 @@ AVX512 void lanes_run_avx512(struct fast_cache *cache, struct lane *lanes, size_
 		struct group *group = &groups[i / VECTOR_LANES];
 		unsigned place = i % VECTOR_LANES;
 		load_lane(group, place, &lanes[i], transitions);
-		group->skips_timing =
-			(__mmask8)((place ? group->skips_timing : 0) | !lanes[i].walker->narrator.clock.fine << place);
+		uint64_t skips_timing = lanes[i].walker->narrator.clock.fine ? 0 : UINT8_MAX;
+		group->skips_timing = (place ? group->skips_timing : 0) | skips_timing << 8 * place;
 	}
 
 	bool logs = transitions->detail != FLOW_TOTALS;
