@@ -27,6 +27,19 @@ struct code_extent image_code_extent(const struct image *image)
 	return extent;
 }
 
+struct entry_points image_entry_points(const struct image *image)
+{
+	const struct elf_file *file = image->file;
+	uint64_t constructor = 0;
+	const Elf_Data *constructors = elf_file_find_section(file, ".init_array", NULL);
+	if (constructors)
+		memcpy(&constructor, constructors->d_buf,
+		       MIN(constructors->d_size, gelf_fsize(file->elf, ELF_T_ADDR, 1, EV_CURRENT)));
+	struct elf_section fini = { 0 };
+	elf_file_find_section(file, ".fini", &fini);
+	return (struct entry_points){ { file->header.e_entry, constructor, fini.header.sh_addr } };
+}
+
 /* The text of the `index`th dynamic entry with this tag, or NULL. */
 static const char *dynamic_text(const struct elf_file *file, int64_t tag, size_t index)
 {

@@ -40,5 +40,12 @@ struct code_extent {
 };
 
 struct code_extent image_code_extent(const struct image *image);
+
+/* Where the loader enters a file in every run: its start, its first constructor and its end. 0 where it has none. */
+struct entry_points {
+	uint64_t addresses[3];
+};
+
+struct entry_points image_entry_points(const struct image *image);
 uint64_t image_lowest_address(const struct image *image);
 bool image_is_kernel(const struct image *image);

@@ -18,13 +18,14 @@ struct collector {
 	uint64_t recent[RECENT_ADDRESSES]; /* keeps most repeats out of the list */
 };
 
-static int add(struct collector *collector, uint64_t address)
+static int add(struct collector *collector, struct sighting sighting)
 {
-	uint64_t *recent = &collector->recent[(address ^ address / RECENT_ADDRESSES) % RECENT_ADDRESSES];
-	if (*recent == address || collector->addresses->list.count >= MAX_ADDRESSES)
+	uint64_t key = sighting.next ? sighting.address : ~sighting.address;
+	uint64_t *recent = &collector->recent[(key ^ key / RECENT_ADDRESSES) % RECENT_ADDRESSES];
+	if (*recent == key || collector->addresses->list.count >= MAX_ADDRESSES)
 		return 0;
-	*recent = address;
-	return VEC_PUSH(&collector->addresses->list, address) ? 0 : -ENOMEM;
+	*recent = key;
+	return VEC_PUSH(&collector->addresses->list, sighting) ? 0 : -ENOMEM;
 }
 
 static int read_window(struct collector *collector, const uint8_t *next, const uint8_t *end)
@@ -32,11 +33,15 @@ static int read_window(struct collector *collector, const uint8_t *next, const u
 	while (next < end && (next = packet_find_psb(next, end))) {
 		struct packet_reader reader = { .next = next, .end = end };
 		struct packet packet;
+		bool in_psb = false;
 		while (packet_read(&reader, &packet) == PACKET_OK) {
 			/* A TIP.PGD names where the flow went untraced, which tells nothing of what the trace needs. */
 			bool ran =
 				packet.type == PACKET_TIP || packet.type == PACKET_TIP_PGE || packet.type == PACKET_FUP;
-			if (ran && packet.extra && add(collector, packet.value) < 0)
+			in_psb = packet.type == PACKET_PSB || (in_psb && packet.type != PACKET_PSBEND);
+			bool goes_on = packet.type != PACKET_FUP || in_psb;
+			if (ran && packet.extra &&
+			    add(collector, (struct sighting){ packet.value, goes_on ? reader.next : NULL, end }) < 0)
 				return -ENOMEM;
 		}
 		next = MAX(reader.next, next + 1);
@@ -58,9 +63,11 @@ static int read_chunk(struct collector *collector, const struct trace_chunk *chu
 	return 0;
 }
 
-static int compare_addresses(const void *a, const void *b)
+/* Of those of one address, the earliest that the flow goes on from comes first. */
+static int compare_sightings(const void *left, const void *right)
 {
-	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+	const struct sighting *a = left, *b = right;
+	return COMPARE(a->address, b->address) ?: COMPARE(!a->next, !b->next) ?: COMPARE(a->next, b->next);
 }
 
 int addresses_collect(const struct trace *trace, struct addresses *ret)
@@ -77,10 +84,10 @@ int addresses_collect(const struct trace *trace, struct addresses *ret)
 				return -ENOMEM;
 
 	size_t count = 0;
-	VEC_SORT(&found.list, compare_addresses);
-	VEC_FOREACH(address, &found.list)
-		if (!count || found.list.items[count - 1] != *address)
-			found.list.items[count++] = *address;
+	VEC_SORT(&found.list, compare_sightings);
+	VEC_FOREACH(sighting, &found.list)
+		if (!count || found.list.items[count - 1].address != sighting->address)
+			found.list.items[count++] = *sighting;
 	found.list.count = count;
 	*ret = TAKE_AND_SET(found, (struct addresses){ 0 });
 	return 0;

@@ -3,9 +3,14 @@
 
 #include "ptdecode/input/trace.h"
 
+struct sighting {
+	uint64_t address;
+	const uint8_t *next, *end; /* the packets that steer the flow on from there; NULL when it was interrupted */
+};
+
 /* Ascending, each once. */
 struct addresses {
-	VEC(uint64_t) list;
+	VEC(struct sighting) list;
 };
 
 /* The addresses that the trace's packets name. Of a long trace it reads parts from all over. Fails with -ENOMEM. */

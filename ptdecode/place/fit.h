@@ -2,7 +2,8 @@
 /*
  * Where a file's code fits among a trace's addresses. A file is loaded at a page boundary, and at the right one every
  * address inside it starts an instruction, and most start a function or follow a call. Each such hit counts for the
- * bits by which it beats chance, and each miss counts against. No TNT packet is read, so it needs no flow to follow.
+ * bits by which it beats chance, and each miss counts against. Where that does not settle it, the flow from each
+ * address is followed too: see walk.h.
  */
 #pragma once
 

@@ -2,11 +2,29 @@
 #include "ptdecode/place/place.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/units.h"
 #include "ptdecode/input/facts.h"
 #include "ptdecode/place/fit.h"
+
+enum {
+	MAX_LISTED_BYTES = 1024
+};
+
+struct wanted {
+	struct image *image; /* NULL for a library that was not found */
+	const char *library; /* its name; NULL for an --elf */
+	struct fit fit;
+};
+
+typedef VEC(struct wanted) wanted_files;
+
+static void wanted_files_free(wanted_files *files)
+{
+	VEC_FREE(files);
+}
 
 static void libraries_free(struct libraries *libraries)
 {
@@ -16,9 +34,9 @@ static void libraries_free(struct libraries *libraries)
 static void drop_explained(const struct spaces *spaces, struct addresses *addresses)
 {
 	size_t count = 0;
-	VEC_FOREACH(address, &addresses->list)
-		if (!spaces_is_taken(spaces, *address, *address + 1))
-			addresses->list.items[count++] = *address;
+	VEC_FOREACH(sighting, &addresses->list)
+		if (!spaces_is_taken(spaces, sighting->address, sighting->address + 1))
+			addresses->list.items[count++] = *sighting;
 	addresses->list.count = count;
 }
 
@@ -30,8 +48,9 @@ static int try_image(struct spaces *spaces, struct image *image, struct addresse
 		return 0;
 	if (spaces_place(spaces, image, ret->best.bias) < 0)
 		return -ENOMEM;
-	spaces_note(spaces, "inferred --elf %s:0x%" PRIx64 " from %s addresses", image_path(image),
-		    image_lowest_address(image) + ret->best.bias, format_count(ret->best.hits).text);
+	spaces_note(spaces, "inferred --elf %s:0x%" PRIx64 " from %s address%s", image_path(image),
+		    image_lowest_address(image) + ret->best.bias, format_count(ret->best.hits).text,
+		    ret->best.hits == 1 ? "" : "es");
 	drop_explained(spaces, addresses);
 	return 0;
 }
@@ -51,62 +70,92 @@ static int describe_failure(const struct image *image, const struct fit *fit, st
 		    path);
 }
 
-static int place_given(struct spaces *spaces, struct image *image, struct addresses *addresses,
-		       struct ptbuf_error *error)
+static int settle_given(struct spaces *spaces, const struct wanted *given, struct ptbuf_error *error)
 {
-	struct fit fit;
-	if (try_image(spaces, image, addresses, &fit) < 0)
-		return FAIL_NO_MEMORY(error);
-	if (fit.verdict == FIT_FOUND)
+	if (given->fit.verdict == FIT_FOUND)
 		return 0;
-	if (!image_is_kernel(image))
-		return describe_failure(image, &fit, error);
+	if (!image_is_kernel(given->image))
+		return describe_failure(given->image, &given->fit, error);
 	spaces_note(spaces, "the trace does not say where the kernel was: taking the addresses in %s",
-		    image_path(image));
-	return spaces_place(spaces, image, 0) < 0 ? FAIL_NO_MEMORY(error) : 0;
+		    image_path(given->image));
+	return spaces_place(spaces, given->image, 0) < 0 ? FAIL_NO_MEMORY(error) : 0;
 }
 
-/* A library that does not fit may just not have run, which is worth a word only while addresses are left over. */
-static int place_libraries(struct spaces *spaces, const struct libraries *libraries, struct addresses *addresses)
+static void tell_of_libraries(struct spaces *spaces, const wanted_files *files)
 {
-	AUTO(freep) struct fit *fits = calloc(libraries->list.count + 1, sizeof(*fits));
-	if (!fits)
-		return -ENOMEM;
-	for (size_t i = 0; i < libraries->list.count; i++) {
-		struct image *image = libraries->list.items[i].image;
-		if (image && try_image(spaces, image, addresses, &fits[i]) < 0)
-			return -ENOMEM;
-	}
-	for (size_t i = 0; addresses->list.count && i < libraries->list.count; i++) {
-		const struct library *library = &libraries->list.items[i];
+	char unseen[MAX_LISTED_BYTES] = "";
+	VEC_FOREACH(file, files) {
 		struct ptbuf_error failure;
-		if (!library->image) {
-			spaces_note(spaces, "cannot find the library %s: give it with --elf or --symfs", library->name);
-		} else if (fits[i].verdict != FIT_FOUND) {
-			describe_failure(library->image, &fits[i], &failure);
+		size_t used = strlen(unseen);
+		if (!file->library || file->fit.verdict == FIT_FOUND)
+			continue;
+		if (!file->image) {
+			spaces_note(spaces, "cannot find the library %s: give it with --elf or --symfs", file->library);
+		} else if (file->fit.verdict == FIT_AMBIGUOUS) {
+			describe_failure(file->image, &file->fit, &failure);
 			spaces_note(spaces, "%s", failure.message);
+		} else {
+			snprintf(unseen + used, sizeof(unseen) - used, "%s%s", used ? ", " : "", file->library);
 		}
+	}
+	if (*unseen)
+		spaces_note(spaces, "too little of these ran to place them, if any did (use --elf FILE:BASE): %s", unseen);
+}
+
+/* The --elf files, then their libraries. */
+static int list_wanted(struct spaces *spaces, const struct trace *trace, wanted_files *files)
+{
+	struct image *image;
+	for (size_t i = 0; (image = spaces_unplaced(spaces, i)); i++)
+		if (!VEC_PUSH(files, (struct wanted){ .image = image }))
+			return -ENOMEM;
+
+	AUTO(libraries_free) struct libraries libraries = { 0 };
+	if (trace_facts(trace)->origin == TRACE_FROM_RAW_BYTES && spaces_find_libraries(spaces, &libraries) < 0)
+		return -ENOMEM;
+	VEC_FOREACH(library, &libraries.list)
+		if (!VEC_PUSH(files, (struct wanted){ .image = library->image, .library = library->name }))
+			return -ENOMEM;
+	return 0;
+}
+
+/* Each file that is placed leaves fewer places for chance to fit the others in, so those get another try. */
+static int try_all(struct spaces *spaces, wanted_files *files, struct addresses *addresses)
+{
+	for (size_t i = 0, tries_left = files->count; tries_left; i = (i + 1) % files->count, tries_left--) {
+		struct wanted *file = &files->items[i];
+		if (!file->image || file->fit.verdict == FIT_FOUND)
+			continue;
+		if (try_image(spaces, file->image, addresses, &file->fit) < 0)
+			return -ENOMEM;
+		if (file->fit.verdict == FIT_FOUND)
+			tries_left = files->count;
 	}
 	return 0;
 }
 
 int place_files(struct spaces *spaces, const struct trace *trace, struct ptbuf_error *error)
 {
-	AUTO(libraries_free) struct libraries libraries = { 0 };
-	if (trace_facts(trace)->origin == TRACE_FROM_RAW_BYTES && spaces_find_libraries(spaces, &libraries) < 0)
+	AUTO(wanted_files_free) wanted_files files = { 0 };
+	if (list_wanted(spaces, trace, &files) < 0)
 		return FAIL_NO_MEMORY(error);
-	if (!libraries.list.count && !spaces_unplaced(spaces, 0))
+	if (!files.count)
 		return 0;
 
 	AUTO(addresses_free) struct addresses addresses = { 0 };
 	if (addresses_collect(trace, &addresses) < 0)
 		return FAIL_NO_MEMORY(error);
 	drop_explained(spaces, &addresses);
-	struct image *image;
-	for (size_t i = 0; (image = spaces_unplaced(spaces, i)); i++) {
-		int r = place_given(spaces, image, &addresses, error);
+	if (try_all(spaces, &files, &addresses) < 0)
+		return FAIL_NO_MEMORY(error);
+
+	VEC_FOREACH(file, &files) {
+		int r = file->library ? 0 : settle_given(spaces, file, error);
 		if (r < 0)
 			return r;
 	}
-	return place_libraries(spaces, &libraries, &addresses) < 0 ? FAIL_NO_MEMORY(error) : 0;
+	/* A library that does not fit may just not have run, which is worth a word only while addresses are left over. */
+	if (addresses.list.count)
+		tell_of_libraries(spaces, &files);
+	return 0;
 }
