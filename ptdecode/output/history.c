@@ -33,6 +33,7 @@ struct history {
 
 	VEC(uint8_t) libraries; /* by function index */
 	story_steps calls;
+	bool calls_start_at_main;
 	uint64_t executed_count;
 	struct executed executed[KEPT_INSTRUCTIONS]; /* a ring */
 
@@ -77,6 +78,13 @@ static int keep_call(void *context, struct call_stack *stack, struct frame *fram
 	bool wanted = frame->origin == FRAME_TAIL_CALLED ? is_programs_own(history, frame->replaced)
 							 : is_programs_own(history, frame->function) ||
 								   is_programs_own(history, frame[-1].function);
+
+	/* What set the process up is not the story once main has begun. */
+	if (wanted && !is_programs_own(history, frame[-1].function) &&
+	    strcmp(function_symbol(frame->function) ?: "", "main") == 0) {
+		history->calls.count = 0;
+		history->calls_start_at_main = true;
+	}
 	struct story_step step = { .function = frame->function, .depth = frame->level - stack->callers_found };
 	return !wanted || VEC_PUSH(&history->calls, step) ? 0 : -ENOMEM;
 }
@@ -289,6 +297,6 @@ int history_collect(struct story *story, struct job *job, const struct history_q
 		keep_instruction(history, function, query->final_address - mapping->bias);
 
 	*ret_last_ip = history->last_ip;
-	return fold_loops(&story->calls, &history->calls, query->steps, is_whole)
+	return fold_loops(&story->calls, &history->calls, query->steps, is_whole || history->calls_start_at_main)
 		       ?: collect_lines(story, history, is_whole);
 }

@@ -68,7 +68,8 @@ static void write_culprit(const struct report *report)
 		writer_text(report->out, " (the fault is outside the address filters)");
 	else if (!story->stack.items[0].function && !story->ends_in_gap)
 		writer_text(report->out, ", which branched to an address with no code");
-	writer_text(report->out, story->ends_in_gap ? " (or later: the trace ends in a gap)\n" : "\n");
+	bool is_certain = !story->ends_in_gap || culprit < story->stack.items + story->frames_from_signal;
+	writer_text(report->out, is_certain ? "\n" : " (or later: the trace ends in a gap)\n");
 
 	AUTO(freep) char *text = source_text(culprit->source.path, culprit->source.line);
 	if (text)

@@ -258,8 +258,11 @@ static int describe_unseen_fault(struct story *story, const struct call_stack *s
 		return -ENOMEM;
 
 	struct frame frame = { .function = function->whole };
-	story->stack.count = describe_frame(stack, &frame, ip, false, story->stack.items);
-	return 0;
+	story->stack.count = story->frames_from_signal = describe_frame(stack, &frame, ip, false, story->stack.items);
+	if (!story->ends_in_gap)
+		return 0;
+	struct story_frame lost = { .name = frame_name(&(struct frame){ .origin = FRAME_UNKNOWN_CALLERS }) };
+	return VEC_PUSH(&story->stack, lost) ? 0 : -ENOMEM;
 }
 
 static int most_telling_first(const void *first, const void *second)
@@ -293,7 +296,7 @@ static struct story_thread describe_thread(const struct story *story, const stru
 		if (end != story->end && end->pid == thread->pid && stack->time <= end->time && end->time <= now &&
 		    !other.end)
 			other.end = end;
-	other.ended |= other.end != NULL;
+	other.ended = other.end || (thread->exit_time && thread->exit_time <= now);
 	if (!other.ended)
 		place_thread(&other, stack);
 	return other;
@@ -339,10 +342,11 @@ static int describe_ending(struct story *story, struct job *job, const struct su
 		story->ends_untraced = stack->outside_filters;
 	}
 
-	/* A call that left the filters is on the stack already, and may be where the fault is. */
-	if (story->ends_untraced && story->end && story->end->crashed && describe_unseen_fault(story, stack) < 0)
+	if ((story->ends_untraced || story->ends_in_gap) && story->end && story->end->crashed &&
+	    describe_unseen_fault(story, stack) < 0)
 		return -ENOMEM;
-	if (story->stack.count && VEC_LAST(&story->stack)->function == stack->frames.items[end - 1].function)
+	/* The call that left the filters, or the code that is missing, is on the stack already. */
+	if (story->stack.count && end > 1 && VEC_LAST(&story->stack)->function == stack->frames.items[end - 1].function)
 		end--;
 
 	uint64_t last_ip = 0;

@@ -58,6 +58,7 @@ struct story {
 
 	VEC(struct story_frame) stack;     /* innermost first */
 	const struct story_frame *culprit; /* in `stack`, or NULL */
+	size_t frames_from_signal;         /* the first of `stack`, when only the signal's address tells of them */
 	size_t omitted_frames;             /* from the middle of `stack`, before the index `omitted_at` */
 	size_t omitted_at;
 	story_steps calls; /* oldest first, without the runtime libraries' own */

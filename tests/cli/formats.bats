@@ -130,7 +130,8 @@ read_perfetto() {
 		selection=(--function main)
 		[[ $format == report ]] && selection=()
 		decode $format "${selection[@]}" -o $format
-		grep -aq 'x1b\[31mred' $format || [[ $format == flamegraph ]]
+		# It never returns, so it has no latency.
+		[[ $format == latency ]] || grep -aq 'x1b\[31mred' $format
 		refute grep -aqF "$ESCAPE_NAME" $format
 	done
 	refute grep -qF '<b>' html flamegraph

@@ -41,13 +41,14 @@ CRASH='.crash | "\(.signal) \(.culprit):\(.line) \(.stack[:(.stack | index("main
 	record_ending assert
 	assert_report "$CRASH" "SIGABRT asserts:$(line_of 'guilty: assert') asserts main"
 	assert_report '.last_calls[-1].function' __assert_fail@plt
+	assert_equal "$(ptdecode trace.bin --json --last 50 | jq -r '.last_calls[0].function')" main
 }
 
 @test "an uncaught throw names the user's line" {
 	run ptctl record --source soft -o trace.bin -- "$(program stack-exceptions.cc -O2)" uncaught
 	ptdecode trace.bin --json >report.json
 	assert_report '.crash | "\(.signal) \(.culprit):\(.line) \(.ended_by)"' \
-		"SIGABRT thrower(int):$(line_of 'the throw' stack-exceptions.cc) __cxa_throw"
+		"SIGABRT thrower:$(line_of 'the throw' stack-exceptions.cc) __cxa_throw"
 }
 
 @test "a fault inside libc, or a call to nowhere, is blamed on the caller" {
@@ -75,7 +76,7 @@ CRASH='.crash | "\(.signal) \(.culprit):\(.line) \(.stack[:(.stack | index("main
 
 @test "the report says where the other threads were" {
 	record_ending threads
-	assert_report '.other_threads | map(.function) | join(" ")' idles
+	assert_report '.other_threads | map("\(.ended) \(.function)") | join(", ")' 'false idles, true null'
 }
 
 @test "an exit is no crash" {

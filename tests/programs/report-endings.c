@@ -78,6 +78,11 @@ KEPT static void *idles(void *unused)
 	return unused;
 }
 
+KEPT static void *finishes(void *unused)
+{
+	return unused;
+}
+
 /* Fills a small ring many times over, so that a snapshot starts in here. */
 KEPT static void churns(void)
 {
@@ -104,6 +109,8 @@ int main(int argc, char **argv)
 	}
 	if (strcmp(ending, "threads") == 0) {
 		pthread_t thread;
+		pthread_create(&thread, NULL, finishes, NULL);
+		pthread_join(thread, NULL);
 		pthread_barrier_init(&started, NULL, 2);
 		pthread_create(&thread, NULL, idles, NULL);
 		pthread_barrier_wait(&started);
