@@ -178,6 +178,7 @@ static int apply_option(struct request *request, const struct option *option, co
 		break;
 	case 'o':
 		request->output_path = strcmp(value, "-") == 0 ? NULL : value;
+		request->names_output = true;
 		break;
 	case OPTION_ATT:
 		request->att_syntax = true;
@@ -304,7 +305,7 @@ static int check_request(const struct request *request, struct ptbuf_error *erro
 		return FAIL(error, -EINVAL, "name a trace, as in ptdecode trace.bin: see ptdecode --help");
 	if (request->format == &diff_action && request->inputs.count != 2)
 		return FAIL(error, -EINVAL, "--diff compares two traces, as in ptdecode --diff good.bin bad.bin");
-	if (request->format == &pack_action && !request->output_path)
+	if (request->format == &pack_action && !request->names_output)
 		return FAIL(error, -EINVAL, "--pack needs -o FILE for the packed copy");
 	if (request->format == &extract_action && request->output_path)
 		return FAIL(error, -EINVAL, "--extract writes beneath its directory, and does not take -o");

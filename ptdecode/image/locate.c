@@ -42,6 +42,11 @@ static void refuse(struct search *search, const char *refusal)
 		search->refusal = refusal;
 }
 
+static const char *explain_errno(int failure)
+{
+	return failure == -EINVAL ? "not a regular file" : failure == -EBADMSG ? "it is damaged" : strerror(-failure);
+}
+
 /* Takes the file. */
 static void consider(struct search *search, struct elf_file *file)
 {
@@ -79,7 +84,7 @@ PRINTF_LIKE(2, 3) static void try_path(struct search *search, const char *format
 		consider(search, file);
 	else if (r != -ENOENT && r != -ENOTDIR)
 		refuse(search, store_text(search->image->store, "cannot read %s: %s", path,
-					  r == -EINVAL ? "not a regular file" : strerror(-r)));
+					  explain_errno(r)));
 }
 
 /* This machine's copy is tried beside --symfs only when a build id can vouch for it. */
@@ -159,7 +164,7 @@ static void try_trace(struct search *search)
 		int r = contents_open_shared(image->link.link, &image->link, &image->embedded);
 		if (r < 0)
 			refuse(search, store_text(image->store, "cannot read the shared copy %s: %s", image->link.link,
-						  r == -EBADMSG ? "it is damaged" : strerror(-r)));
+						  explain_errno(r)));
 	}
 	if (image->embedded && !search->found)
 		search->found = elf_file_new(TAKE(image->embedded));

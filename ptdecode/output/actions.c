@@ -6,7 +6,7 @@
 static int pack(struct job *job)
 {
 	int r = job_next_trace(job);
-	return r < 0 ? r : spaces_pack(job->spaces, job->request->output_path, &job->error);
+	return r < 0 ? r : spaces_pack(job->spaces, job->request->output_path ?: "-", &job->error);
 }
 
 static int extract(struct job *job)
@@ -15,5 +15,5 @@ static int extract(struct job *job)
 	return r < 0 ? r : spaces_extract(job->spaces, job->request->extract_directory, &job->error);
 }
 
-const struct format pack_action = { .name = "--pack", .write = pack, .opens_own_output = true };
+const struct format pack_action = { .name = "--pack", .write = pack, .is_binary = true, .opens_own_output = true };
 const struct format extract_action = { .name = "--extract", .write = extract, .opens_own_output = true };

@@ -26,6 +26,7 @@ struct request {
 	const struct format *format;
 	const char *output_path;       /* NULL for standard output */
 	const char *extract_directory; /* --extract */
+	bool names_output;             /* -o was given, if only as - */
 	bool json;
 	bool att_syntax;
 	bool strict;

@@ -1,0 +1,121 @@
+"""Prints small traces in perf's pipe layout that no recorder would write. It shares no code with ptdecode."""
+import struct
+import sys
+
+PID, BASE, MAPPING_SIZE, PT_PMU = 4242, 0x10000000, 0x4000, 8
+MMAP, COMM, FORK, MMAP2, SWITCH, ATTR, PRIVATE, AUXTRACE_INFO, AUXTRACE, COMPRESSED = 1, 3, 7, 10, 14, 64, 65, 70, 71, 81
+IMAGE, IMAGE_RANGE, IMAGE_NAME, IMAGE_LINK = 4, 5, 6, 7
+FROM_USER, HAS_BUILD_ID = 2, 1 << 14
+SYNC = b'\x02\x82' * 8 + b'\x99\x01\x02\x23'
+NOP_AND_JUMP = b'\x90\xff\xe0'
+
+
+def padded(data):
+    return data + bytes(-len(data) % 8)
+
+
+def text(name):
+    return padded(name.encode() + b'\0')
+
+
+def record(kind, body=b'', misc=0):
+    return struct.pack('<IHH', kind, misc, 8 + len(body)) + body
+
+
+def private(kind, body, tail=b''):
+    return record(PRIVATE, struct.pack('<4sHHII', b'ptd!', kind, len(body), len(tail), 0) + body + padded(tail))
+
+
+def event(ids=()):
+    exclude_kernel = 1 << 5
+    return record(ATTR, struct.pack(f'<II32xQ80x{len(ids)}Q', PT_PMU, 128, exclude_kernel, *ids))
+
+
+def header():
+    return b'PERFILE2' + struct.pack('<Q', 16) + event() + record(AUXTRACE_INFO, struct.pack('<IIQ72x', 1, 0, PT_PMU))
+
+
+def mapping(path, start=BASE, build_id=b''):
+    return record(MMAP2, struct.pack('<iiQQQI20sII', PID, PID, start, MAPPING_SIZE, 0, len(build_id), build_id, 5, 2) +
+                  text(path), FROM_USER | (HAS_BUILD_ID if build_id else 0))
+
+
+def piece(packets, tid=PID):
+    packets = padded(packets)
+    return record(AUXTRACE, struct.pack('<QQQIiiI', len(packets), 0, 0, 0, tid, -1, 0)) + packets
+
+
+def visits(*addresses):
+    """Tracing comes on at each address, and goes off at the first branch after it."""
+    return piece(SYNC + b''.join(b'\x71' + address.to_bytes(6, 'little') + b'\x01' for address in addresses))
+
+
+def places(paths):
+    return [BASE + index * MAPPING_SIZE for index in range(len(paths))]
+
+
+def maps(path, offset='0', build_id=''):
+    """The code at this offset of a file runs."""
+    return [mapping(path, build_id=bytes.fromhex(build_id)), visits(BASE + int(offset, 0))]
+
+
+def image(kind, number, tail=b''):
+    return private(kind, struct.pack('<QQ40x', number, len(NOP_AND_JUMP)), tail)
+
+
+def named(number, path):
+    return private(IMAGE_NAME, struct.pack('<QQ', number, 0), text(path))
+
+
+def holds(*paths):
+    """It embeds a file of three bytes under each path."""
+    stored_zstd_frame = b'\x28\xb5\x2f\xfd\x20\x03\x19\x00\x00' + NOP_AND_JUMP
+    for number, (path, start) in enumerate(zip(paths, places(paths))):
+        yield image(IMAGE, number) + private(IMAGE_RANGE, struct.pack('<QQQ', number, 0, 3), stored_zstd_frame)
+        yield named(number, path) + mapping(path, start)
+    yield visits(*places(paths))
+
+
+def shares(path):
+    """Its code is in a shared file, at this path from the trace's folder."""
+    return [image(IMAGE_LINK, 1, text(path)), named(1, 'app'), *maps('app')]
+
+
+def inherited_mappings(count):
+    each = 4096
+    yield from (mapping('app', start) for start in places(range(each)))
+    for child in range(PID + 1, PID + 1 + -(-count // each)):
+        yield record(FORK, struct.pack('<iiiiQ', child, PID, child, PID, 0))
+
+
+def repeated(data, count):
+    batch = 4096
+    yield from (data * batch for _ in range(count // batch))
+    yield data * (count % batch)
+
+
+def compressed_records(count):
+    """As from perf record -z, in blocks that each repeat one byte for 128 KiB."""
+    yield record(COMPRESSED, b'\x28\xb5\x2f\xfd\x00\x58')
+    yield from repeated(record(COMPRESSED, b'\x02\x00\x10\x50' * 256), count // (256 << 17) + 1)
+
+
+def many(what, count):
+    """It has this many of something."""
+    count = int(count)
+    yield from {
+        'events': lambda: repeated(event(), count - 1),
+        'event ids': lambda: (event(range(first, min(first + 4096, count))) for first in range(0, count, 4096)),
+        'rings': lambda: (piece(b'', PID + n) for n in range(1, count)),
+        'threads': lambda: (record(COMM, struct.pack('<ii8x', PID, PID + n)) for n in range(count)),
+        'embedded files': lambda: (image(IMAGE, n) for n in range(count)),
+        'mappings': lambda: repeated(record(MMAP, struct.pack('<iiQQQ', PID, PID, BASE, 1, 0) + text('a')), count),
+        'inherited mappings': lambda: inherited_mappings(count),
+        'records': lambda: repeated(record(SWITCH), count - 1),
+        'unpacked bytes': lambda: compressed_records(count),
+    }[what]()
+    yield piece(SYNC)
+
+
+sys.stdout.buffer.write(header())
+sys.stdout.buffer.writelines({story.__name__: story for story in (maps, holds, shares, many)}[sys.argv[1]](*sys.argv[2:]))
