@@ -15,5 +15,9 @@ static int extract(struct job *job)
 	return r < 0 ? r : spaces_extract(job->spaces, job->request->extract_directory, &job->error);
 }
 
-const struct format pack_action = { .name = "--pack", .write = pack, .is_binary = true, .opens_own_output = true };
-const struct format extract_action = { .name = "--extract", .write = extract, .opens_own_output = true };
+const struct format pack_action = {
+	.name = "--pack", .write = pack, .takes = TAKES_SAMPLES, .is_binary = true, .opens_own_output = true
+};
+const struct format extract_action = {
+	.name = "--extract", .write = extract, .takes = TAKES_SAMPLES, .opens_own_output = true
+};

@@ -3,6 +3,7 @@
 #include "ptdecode/output/folded.h"
 #include "ptdecode/output/format.h"
 #include "ptdecode/output/names.h"
+#include "ptdecode/output/sampled.h"
 
 enum {
 	WIDTH = 1200,
@@ -28,6 +29,7 @@ struct flame {
 	uint64_t *totals; /* by node: its own instructions and its callees' */
 	double scale;     /* pixels for each instruction */
 	unsigned rows;
+	const char *unit;
 };
 
 static void write_escaped(struct writer *out, const char *text, size_t length)
@@ -93,8 +95,8 @@ static void write_frame(const struct flame *flame, uint32_t index, unsigned row,
 
 	writer_text(flame->out, "<g><title>");
 	write_escaped(flame->out, name, strlen(name));
-	writer_printf(flame->out, "%s (%s instructions, %.2f%%)</title>", node->guessed ? GUESSED_MARK : "",
-		      format_count(flame->totals[index]).text,
+	writer_printf(flame->out, "%s (%s %s, %.2f%%)</title>", node->guessed ? GUESSED_MARK : "",
+		      format_count(flame->totals[index]).text, flame->unit,
 		      100.0 * (double)flame->totals[index] / (double)flame->totals[0]);
 	writer_printf(flame->out, "<rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\" rx=\"2\" fill=\"", x, y,
 		      width > 3 ? width - 0.6 : width, ROW_HEIGHT - 1);
@@ -148,9 +150,10 @@ static void write_header(struct job *job, const struct flame *flame)
 		      WIDTH, height, WIDTH, height, MARGIN);
 	write_escaped(flame->out, title, length);
 	writer_printf(flame->out,
-		      "</text>\n<text x=\"%d\" y=\"40\" fill=\"#555\">%s instructions, counted exactly. Blue is the C "
+		      "</text>\n<text x=\"%d\" y=\"40\" fill=\"#555\">%s %s. Blue is the C "
 		      "and C++ runtime; grey is unknown or guessed.",
-		      MARGIN, format_count(flame->totals[0]).text);
+		      MARGIN, format_count(flame->totals[0]).text,
+		      job_is_sampled(job) ? "samples: this trace is sampled" : "instructions, counted exactly");
 	if (job->gaps.count)
 		writer_printf(flame->out, " The trace has %s gap%s.", format_count(job->gaps.count).text,
 			      job->gaps.count == 1 ? "" : "s");
@@ -173,7 +176,7 @@ int write_flamegraph(struct job *job)
 	}
 
 	struct flame flame = { &job->out, tree.nodes.items, totals, (WIDTH - 2.0 * MARGIN) / (double)MAX(totals[0], 1U),
-			       0 };
+			       0,         job_unit(job) };
 	flame.rows = count_rows(&flame, 0, 0);
 	write_header(job, &flame);
 	r = totals[0] ? write_tower(&flame, 0, 0, 0) : 0;

@@ -15,6 +15,7 @@ enum format_takes {
 	TAKES_SYNTAX = 1 << 6,
 	TAKES_MANY_TRACES = 1 << 7,
 	TAKES_SOURCE_GLOBS = 1 << 8,
+	TAKES_SAMPLES = 1 << 9, /* no flag, but a sampled trace */
 };
 
 struct format {

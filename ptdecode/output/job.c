@@ -6,7 +6,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "ptdecode/input/setup.h"
+#include "ptdecode/output/format.h"
+#include "ptdecode/output/sampled.h"
 #include "ptdecode/place/place.h"
+#include "ptdecode/samples/samples.h"
 
 enum {
 	PROGRESS_DELAY_NS = 500 * NS_PER_MS,
@@ -75,11 +78,34 @@ void job_free(struct job *job)
 	image_store_freep(&job->store);
 }
 
+static int check_sampling(struct job *job, bool follows_sampled)
+{
+	const struct format *format = job->request->format;
+	const char *path = trace_facts(job->trace)->path;
+	bool is_sampled = job_is_sampled(job);
+	if (is_sampled && !(format->takes & TAKES_SAMPLES))
+		return FAIL(&job->error, -ENODATA,
+			    "%s%s needs the exact flow, and %s is sampled: use report, stats, profile, folded, "
+			    "flamegraph, perfetto or html, or record with --source hw or soft",
+			    *format->name == '-' ? "" : "--format ", format->name, path);
+	if (job->traces_opened > 1 && is_sampled != follows_sampled && format->write != write_report)
+		return FAIL(&job->error, -ENODATA,
+			    "%s is %s and the trace before it is not, so their counts do not add up: decode them apart",
+			    path, is_sampled ? "sampled" : "exact");
+
+	uint64_t left_out = is_sampled ? samples_left_out(job->trace) : 0;
+	if (left_out)
+		tell_user("%s holds several events; only %s is read, which leaves out %s samples", path,
+			  samples_event(job->trace), format_count(left_out).text);
+	return 0;
+}
+
 int job_next_trace(struct job *job)
 {
 	const struct request *request = job->request;
 	if (job->traces_opened == request->inputs.count)
 		return 0;
+	bool follows_sampled = job_is_sampled(job);
 	close_trace(job);
 
 	const struct request_input *input = &request->inputs.items[job->traces_opened++];
@@ -88,6 +114,8 @@ int job_next_trace(struct job *job)
 		const struct request_flag *flag = &request->setup_flags.items[i];
 		r = trace_pt_setup_apply(trace_pt_setup(job->trace), flag->name, flag->value, &job->error);
 	}
+	if (r >= 0)
+		r = check_sampling(job, follows_sampled);
 	if (r >= 0)
 		r = spaces_new(job->store, job->trace, &job->spaces, &job->error);
 	if (r >= 0)
@@ -111,7 +139,7 @@ int job_need_time(struct job *job, const char *purpose)
 bool job_has_fine_time(const struct job *job)
 {
 	const struct trace_pt_setup *setup = trace_pt_setup(job->trace);
-	return setup->has_time && (setup->has_mtc || setup->has_cyc);
+	return setup->has_time && (setup->has_mtc || setup->has_cyc || job_is_sampled(job));
 }
 
 static uint64_t now(void)
@@ -199,7 +227,8 @@ static int run_pass(struct pass *pass, const struct flow_options *options, struc
 	sink.count = sink.count ? pass_count : NULL;
 
 	pass->progress_due = isatty(STDERR_FILENO) ? now() + PROGRESS_DELAY_NS : UINT64_MAX;
-	int r = flow_decode(job->trace, job->spaces, options, &sink, ret_summary, &job->error);
+	int r = (job_is_sampled(job) ? samples_decode : flow_decode)(job->trace, job->spaces, options, &sink,
+								     ret_summary, &job->error);
 	erase_progress(pass);
 	return MIN(r, 0);
 }

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "ptdecode/output/format.h"
+#include "ptdecode/output/profile.h"
 #include "ptdecode/output/report.h"
+#include "ptdecode/output/sampled.h"
 #include "ptdecode/output/source_text.h"
 
 enum {
@@ -203,7 +205,23 @@ static void write_others(const struct report *report)
 		writer_printf(report->out, "  ... %zu more: see --json, or --tid\n", story->others.count - MAX_ASIDES);
 }
 
-static void write_text(struct job *job, const struct story *story)
+static void write_busiest(const struct report *report, const struct profile *profile, size_t max_rows)
+{
+	if (profile->rows.count)
+		report_heading(report, "Busiest functions");
+	for (size_t i = 0; i < MIN(profile->rows.count, max_rows); i++) {
+		const struct profile_row *row = &profile->rows.items[i];
+		struct fitted_text file = report_place(row->function, &(struct source_frame){ 0 });
+		writer_printf(report->out, "  %5.1f%%  %s%s%s\n",
+			      100.0 * (double)row->instructions / (double)report->job->summary.instructions,
+			      fit_name(profile_name(row->function), MAX_NAME_WIDTH).text, *file.text ? "  " : "",
+			      file.text);
+	}
+	if (profile->rows.count > max_rows)
+		writer_printf(report->out, "  ... %zu more: see --format profile\n", profile->rows.count - max_rows);
+}
+
+static void write_text(struct job *job, const struct story *story, const struct profile *profile)
 {
 	bool colour = isatty(job->out.fd) && !getenv("NO_COLOR");
 	struct report report = { job,
@@ -216,13 +234,17 @@ static void write_text(struct job *job, const struct story *story)
 	if (job->traces_opened > 1)
 		writer_text(report.out, "\n");
 	report_summary(&report, job->summary.gaps);
+	if (story->is_sampled) {
+		write_busiest(&report, profile, job->request->last ?: DEFAULT_FRAMES);
+		return;
+	}
 	write_stack(&report, MAX(job->request->last, (uint64_t)DEFAULT_FRAMES));
 	write_calls_section(&report);
 	write_lines_section(&report);
 	write_others(&report);
 }
 
-static void write_json(struct job *job, const struct story *story, size_t first_gap)
+static void write_json(struct job *job, const struct story *story, const struct profile *profile, size_t first_gap)
 {
 	const struct trace_facts *facts = trace_facts(job->trace);
 	AUTO(json_object_putp) struct json_object *document = json_new_document();
@@ -232,10 +254,14 @@ static void write_json(struct job *job, const struct story *story, size_t first_
 	json_set_text(document, "mode", facts->mode);
 	json_set_text(document, "trigger", facts->trigger);
 	json_set_flag(document, "slowed", facts->slowed);
-	json_set_count(document, "instructions", job->summary.instructions);
+	sampled_to_json(job, document);
+	json_set_count(document, job_unit(job), job->summary.instructions);
 	json_set_count(document, "first_time", job->summary.first_time);
 	json_set_count(document, "last_time", job->summary.last_time);
 	story_to_json(story, document);
+	if (story->is_sampled)
+		profile_to_json(profile, document);
+	topdown_to_json(job->trace, document);
 
 	struct json_object *untraced = json_set_array(document, "untraced");
 	VEC_FOREACH(program, &facts->untraced) {
@@ -259,12 +285,16 @@ int write_report(struct job *job)
 		size_t first_gap = job->gaps.listed.count;
 		AUTO(story_free) struct story story;
 		r = story_tell(&story, job, job->request->last ?: DEFAULT_STEPS, false);
+		AUTO(profile_free) struct profile profile = { 0 };
+		if (r >= 0 && story.is_sampled)
+			r = profile_add_trace(&profile, job, true);
 		if (r < 0)
 			break;
+		profile_sort(&profile);
 		if (job->request->json)
-			write_json(job, &story, first_gap);
+			write_json(job, &story, &profile, first_gap);
 		else
-			write_text(job, &story);
+			write_text(job, &story, &profile);
 	}
 	return r;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "ptdecode/output/report.h"
+#include "ptdecode/output/sampled.h"
 #include "ptdecode/output/source_text.h"
 
 static void write_ending(const struct report *report)
@@ -50,6 +51,7 @@ static void write_culprit(const struct report *report)
 	if (!culprit) {
 		writer_printf(report->out, "Culprit  unknown: %s\n",
 			      story->ends_untraced ? "it crashed outside the address filters"
+			      : story->is_sampled  ? "samples do not show where it crashed"
 			      : story->thread      ? "the code that it crashed in could not be decoded"
 						   : "the trace holds nothing of that thread");
 		return;
@@ -81,14 +83,16 @@ static void write_history(const struct report *report)
 {
 	const struct flow_summary *summary = &report->job->summary;
 	const struct story *story = report->story;
-	writer_printf(report->out, "History  %s%s instruction%s in %zu thread%s", story->is_snapshot ? "the last " : "",
-		      format_count(summary->instructions).text, plural(summary->instructions), story->thread_count,
-		      plural(story->thread_count));
+	writer_printf(report->out, "History  %s%s %s%s in %zu thread%s", story->is_snapshot ? "the last " : "",
+		      format_count(summary->instructions).text, story->is_sampled ? "sample" : "instruction",
+		      plural(summary->instructions), story->thread_count, plural(story->thread_count));
 	if (summary->last_time > summary->first_time)
 		writer_printf(report->out, ", over %s%s",
 			      format_duration(summary->last_time - summary->first_time).text,
 			      report->facts->slowed ? " of a run slowed by recording" : "");
 	writer_text(report->out, "\n");
+	if (story->is_sampled)
+		writer_printf(report->out, "         %s\n", sampled_notice(report->job).text);
 }
 
 void report_summary(const struct report *report, uint64_t gaps)
@@ -109,6 +113,7 @@ void report_summary(const struct report *report, uint64_t gaps)
 	if (gaps)
 		writer_printf(out, "Gaps     %s, so part of that history is missing: --format stats lists them\n",
 			      format_count(gaps).text);
+	topdown_write(report->job->trace, out);
 
 	size_t shown = 0;
 	VEC_FOREACH(end, &facts->ends)

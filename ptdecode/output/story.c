@@ -5,6 +5,7 @@
 
 #include "base/table.h"
 #include "ptdecode/output/history.h"
+#include "ptdecode/output/sampled.h"
 
 enum {
 	MAX_RUN_MARKS = 1 << 16,
@@ -353,9 +354,58 @@ static int describe_ending(struct story *story, struct job *job, const struct su
 	return history_collect(story, job, &query, &last_ip) ?: describe_stack(story, stack, end, last_ip);
 }
 
+struct sample_survey {
+	struct story *story;
+	VEC(bool) was_sampled; /* by thread index */
+};
+
+static int survey_sample(void *context, const struct flow_run *run)
+{
+	struct sample_survey *survey = context;
+	bool *was_sampled = TABLE_AT(&survey->was_sampled, run->thread->index);
+	if (!was_sampled)
+		return -ENOMEM;
+	survey->story->thread_count += run->instructions && !TAKE_AND_SET(*was_sampled, true);
+	return 0;
+}
+
+static int survey_loss(void *context, const struct flow_event *event)
+{
+	((struct sample_survey *)context)->story->is_snapshot |= event->type == FLOW_EVENT_OLDEST;
+	return 0;
+}
+
+/* Samples do not show the way to a crash. All that is known is where its signal arrived. */
+static int tell_from_samples(struct story *story, struct job *job, bool is_extra_pass)
+{
+	struct sample_survey survey = { .story = story };
+	struct flow_sink sink = { .context = &survey, .run = survey_sample, .event = survey_loss };
+	int r = (is_extra_pass ? job_look : job_decode)(job, NULL, &sink);
+	VEC_FREE(&survey.was_sampled);
+	story->is_sampled = true;
+	story->end = choose_end(trace_facts(job->trace), &job->request->flow);
+	if (r < 0 || !story->end)
+		return r;
+
+	for (size_t i = trace_thread_count(job->trace); !story->thread && i-- > 0;)
+		if (trace_thread(job->trace, i)->tid == story->end->tid)
+			story->thread = trace_thread(job->trace, i);
+	if (!story->thread || !story->end->crashed)
+		return 0;
+
+	uint64_t until;
+	const struct space *space = spaces_at(job->spaces, story->thread, story->end->time, &until);
+	r = describe_unseen_fault(story, &(struct call_stack){ .space = space });
+	story->culprit = most_blamed(story->stack.items, story->stack.count, space);
+	return r;
+}
+
 int story_tell(struct story *ret, struct job *job, size_t steps, bool is_extra_pass)
 {
 	*ret = (struct story){ 0 };
+	if (job_is_sampled(job))
+		return tell_from_samples(ret, job, is_extra_pass);
+
 	AUTO(survey_free) struct survey survey = { .stacks = stacks_new(job->trace, NULL) };
 	if (!survey.stacks)
 		return -ENOMEM;

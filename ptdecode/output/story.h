@@ -54,6 +54,7 @@ struct story {
 	bool ends_in_gap;
 	bool ends_untraced; /* in code outside the address filters */
 	bool is_snapshot; /* older history was overwritten */
+	bool is_sampled;  /* so the stack is only the place of the signal, and there are no steps or other threads */
 	size_t thread_count;
 
 	VEC(struct story_frame) stack;     /* innermost first */

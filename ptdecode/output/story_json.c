@@ -30,7 +30,7 @@ static void set_thread(struct json_object *object, const struct trace_thread *th
 
 static void set_stack(struct json_object *object, const struct story *story)
 {
-	bool complete = story->thread && !story->omitted_frames && !story->ends_untraced;
+	bool complete = story->thread && !story->omitted_frames && !story->ends_untraced && !story->is_sampled;
 	struct json_object *names = json_set_array(object, "stack");
 	struct json_object *frames = json_set_array(object, "frames");
 	VEC_FOREACH(frame, &story->stack) {
