@@ -375,6 +375,26 @@ bool spaces_have_guest_code(const struct spaces *spaces)
 	return spaces->guest.layer.entries.count;
 }
 
+/* Callers take a mapping to hold all of its range, so it must not reach under code that the command line placed. */
+static const struct mapping *uncovered_part(const struct spaces *spaces, const struct mapping *mapping,
+					    uint64_t address)
+{
+	uint64_t start = mapping->start, end = mapping->end;
+	for (const struct mapping *cover; start < end && (cover = layer_find(&spaces->placed, start, end));) {
+		if (cover->start > address)
+			end = cover->start;
+		else
+			start = cover->end;
+	}
+	if (start == mapping->start && end == mapping->end)
+		return mapping;
+
+	pthread_mutex_lock(&spaces->store->lock);
+	mapping = image_mapping(mapping->image, start, end, mapping->file_offset + (start - mapping->start));
+	pthread_mutex_unlock(&spaces->store->lock);
+	return mapping;
+}
+
 const struct mapping *space_find(const struct space *space, uint64_t address)
 {
 	if (!space->spaces)
@@ -388,7 +408,9 @@ const struct mapping *space_find(const struct space *space, uint64_t address)
 		const struct mapping *mapping = layer_find(layers[i], address, address + 1);
 		if (mapping) {
 			image_file(mapping->image);
-			return mapping;
+			return i && space->spaces->placed.entries.count
+				       ? uncovered_part(space->spaces, mapping, address)
+				       : mapping;
 		}
 	}
 	return NULL;
