@@ -28,8 +28,8 @@ static const struct customer *find_customer(const char *name)
 
 static int apply_discount(const struct customer *customer, int cents)
 {
-	return cents - cents * customer->discount_percent /
-			       100; // NOLINT(clang-analyzer-core.NullDereference): the demo's crash
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the demo's crash
+	return cents - cents * customer->discount_percent / 100;
 }
 
 static int price_order(const struct order *order)
