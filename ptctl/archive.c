@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -123,7 +124,8 @@ static int private_kind(const struct perf_event_header *header)
 static int copy_record(struct sharing *sharing, const struct perf_event_header *header, struct ptbuf_error *error)
 {
 	int kind = private_kind(header);
-	if (kind == TRACE_RECORD_CHECKSUM)
+	if (kind == TRACE_RECORD_CHECKSUM || header->type == PERF_RECORD_ID_INDEX ||
+	    header->type == PERF_RECORD_AUXTRACE_INFO) /* the writer makes these itself */
 		return 0;
 	int r = kind == TRACE_RECORD_IMAGE_RANGE ? 0 : share_image(sharing, error);
 	if (r < 0 || kind == TRACE_RECORD_END)
@@ -159,7 +161,25 @@ static bool lies_within(struct perf_file_section section, size_t size)
 	return section.offset % 8 == 0 && section.offset <= size && section.size <= size - section.offset;
 }
 
-/* The record that describes PT is left to be copied like any other. */
+/* The part of the set-up that trace_writer_open() put into the first records. */
+static bool read_leading_records(const uint8_t *bytes, size_t left, struct trace_setup *setup)
+{
+	for (size_t size; (size = record_size((const void *)bytes, left)); bytes += size, left -= size) {
+		uint32_t type = ((const struct perf_event_header *)bytes)->type;
+		if (type == PERF_RECORD_ID_INDEX) {
+			setup->sampled_cpus = size / sizeof(struct perf_id_index_entry);
+		} else if (type == PERF_RECORD_AUXTRACE_INFO &&
+			   size == sizeof(struct perf_record_auxtrace_info) + sizeof(setup->pt_info)) {
+			setup->has_pt = true;
+			memcpy(setup->pt_info, bytes + sizeof(struct perf_record_auxtrace_info),
+			       sizeof(setup->pt_info));
+		} else {
+			return type != PERF_RECORD_AUXTRACE_INFO && setup->sampled_cpus <= CPU_SETSIZE;
+		}
+	}
+	return false;
+}
+
 static bool read_setup(const struct mapped_file *trace, struct trace_setup *ret)
 {
 	const struct perf_file_header *header = (const struct perf_file_header *)trace->bytes;
@@ -172,7 +192,7 @@ static bool read_setup(const struct mapped_file *trace, struct trace_setup *ret)
 	*ret = (struct trace_setup){ .event_count = header->attrs.size / attr_size };
 	for (size_t i = 0; i < ret->event_count; i++)
 		memcpy(&ret->events[i], trace->bytes + header->attrs.offset + i * attr_size, sizeof(ret->events[i]));
-	return true;
+	return read_leading_records(trace->bytes + header->data.offset, header->data.size, ret);
 }
 
 static int copy_records(struct sharing *sharing, const struct mapped_file *trace, struct ptbuf_error *error)
