@@ -37,7 +37,7 @@ static const struct daemon_key {
 } daemon_keys[] = {
 	{ "socket", VALUE_PATH, offsetof(struct config, socket), DEFAULT_SOCKET },
 	{ "spool", VALUE_PATH, offsetof(struct config, spool), DEFAULT_SPOOL },
-	{ "group", VALUE_NAME, offsetof(struct config, group), "ptd" },
+	{ "group", VALUE_NAME, offsetof(struct config, group), DEFAULT_GROUP },
 	{ "helper-user", VALUE_NAME, offsetof(struct config, helper_user), "nobody" },
 	{ "on-save", VALUE_COMMAND, offsetof(struct config, on_save), "" },
 	{ "on-save-timeout", VALUE_DURATION, offsetof(struct config, on_save_timeout), "5min" },
@@ -68,9 +68,7 @@ static int set_text(char **member, const char *name, enum value_kind kind, const
 	if (!*value && kind != VALUE_COMMAND)
 		return FAIL(error, -EINVAL, "'%s' needs a value", name);
 	if (kind == VALUE_NAME && strpbrk(value, SPACE))
-		return FAIL(error, -EINVAL, "'%s' is not one name; a comment needs a line of its own", value);
-	if (kind == VALUE_PATH && (strstr(value, " #") || strstr(value, " ;")))
-		return FAIL(error, -EINVAL, "'%s' seems to end in a comment, which needs a line of its own", value);
+		return FAIL(error, -EINVAL, "'%s' is not one name", value);
 	char *copy = *value ? strdup(value) : NULL;
 	if (*value && !copy)
 		return FAIL_NO_MEMORY(error);
@@ -153,6 +151,20 @@ static char *unquote(const char *value)
 	return is_quoted ? strndup(value + 1, length - 2) : strdup(value);
 }
 
+/* A command's # and ; are the shell's, and in a filter "#2" and "#g" choose among symbols of one name. */
+static bool seems_to_end_in_comment(const char *name, const char *value)
+{
+	if (strcmp(name, "on-save") == 0)
+		return false;
+	for (const char *mark = value; (mark = strpbrk(mark, "#;")); mark++) {
+		bool starts_word = mark == value || isblank((unsigned char)mark[-1]);
+		bool chooses_symbol = strcmp(name, "filter") == 0 && *mark == '#' && strchr(mark, '@');
+		if (starts_word && !chooses_symbol)
+			return true;
+	}
+	return false;
+}
+
 static int put_key(struct parser *parser, const char *raw_name, const char *raw_value, struct ptbuf_error *error)
 {
 	AUTO(freep) char *name = strdup(raw_name);
@@ -161,6 +173,9 @@ static int put_key(struct parser *parser, const char *raw_name, const char *raw_
 		return FAIL_NO_MEMORY(error);
 	for (char *next = name; *next; next++)
 		*next = *next == '_' ? '-' : tolower((unsigned char)*next);
+	bool was_quoted = strcmp(value, raw_value) != 0;
+	if (!was_quoted && seems_to_end_in_comment(name, value))
+		return FAIL(error, -EINVAL, "'%s' seems to end in a comment, which needs a line of its own", value);
 	if (parser->in_daemon)
 		return put_daemon_key(parser->config, name, value, error);
 	if (parser->session)
@@ -196,6 +211,9 @@ static int enter_section(struct parser *parser, const char *text, struct ptbuf_e
 	AUTO(freep) char *title = strndup(text, strcspn(text, "]\r\n"));
 	if (!title)
 		return FAIL_NO_MEMORY(error);
+	const char *after = text + strlen(title);
+	if (*after == ']' && !strchr("#;", after[1 + strspn(after + 1, SPACE)]))
+		return FAIL(error, -EINVAL, "a section's title needs a line of its own");
 	char *rest;
 	const char *kind = strtok_r(title, SPACE, &rest), *name = strtok_r(NULL, SPACE "\"", &rest);
 	bool has_more = name && strtok_r(NULL, SPACE "\"", &rest);

@@ -6,6 +6,7 @@
 #include "ptd/control/message.h"
 
 #define DEFAULT_CONFIG SYSCONFDIR "/ptd/ptd.conf"
+#define DEFAULT_GROUP "ptd"
 #define DEFAULT_SPOOL LOCALSTATEDIR "/spool/ptd"
 
 struct session_config {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include <getopt.h>
+#include <grp.h>
 #include <pwd.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -92,6 +93,13 @@ static int find_helper_user(const char *name, struct helper_user *ret, struct pt
 	return 0;
 }
 
+/* No error, since the group may be made later; and a ptd run by hand has no use for the default one. */
+static void warn_of_missing_group(const char *name)
+{
+	if (strcmp(name, DEFAULT_GROUP) != 0 && !getgrnam(name))
+		log_line(LOG_WARNING, "group: there is no group '%s', so it admits nobody", name);
+}
+
 static int on_reload(UNUSED sd_event_source *source, UNUSED const struct signalfd_siginfo *signal, void *context)
 {
 	struct daemon *daemon = context;
@@ -110,6 +118,7 @@ static int on_reload(UNUSED sd_event_source *source, UNUSED const struct signalf
 		log_line(LOG_WARNING, "socket, spool and helper-user change only when ptd is restarted");
 	config_clear(&daemon->config);
 	daemon->config = config;
+	warn_of_missing_group(config.group);
 	daemon_apply_sessions(daemon);
 	spool_trim(daemon->spool);
 	log_line(LOG_INFO, "reloaded the config");
@@ -170,8 +179,10 @@ static int open_shared(struct daemon *daemon, struct ptbuf_error *error)
 	struct config *config = &daemon->config;
 
 	int r = config_load(arguments.config, config, error);
-	if (r >= 0)
-		r = find_helper_user(config->helper_user, &daemon->files.helper, error);
+	if (r < 0)
+		return r;
+	warn_of_missing_group(config->group);
+	r = find_helper_user(config->helper_user, &daemon->files.helper, error);
 	if (r < 0 || arguments.only_checks)
 		return r < 0 ? r : daemon_check_sessions(daemon, error);
 

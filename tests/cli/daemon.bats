@@ -86,6 +86,9 @@ crash() {
 	assert_output --regexp "^ptd: ptd.conf:4: .*'huge'"
 	run -1 ptd --config ptd.conf --socket other.sock --spool other
 	[[ ! -e other && ! -e other.sock ]]
+	configure '[daemon]' 'group = no-such-group'
+	run -0 ptd --config ptd.conf --check
+	assert_output --partial "there is no group 'no-such-group'"
 	configure '[session web]' 'user = no-such-user'
 	run -1 ptd --config ptd.conf --check
 	assert_output --partial no-such-user

@@ -108,8 +108,8 @@ static void mistakes_name_their_line(UNUSED void **state)
 {
 	expect_refusal("[daemon]\n\nspool-size = 1G\n", "ptd.conf:3: [daemon] has no key 'spool-size'");
 	expect_refusal("[daemon]\nspool-max-age = 30\n", "ptd.conf:2: ");
-	expect_refusal("[daemon]\ngroup = ptd # ours\n", "a line of its own");
-	expect_refusal("[daemon]\nspool = /x ; ours\n", "a line of its own");
+	expect_refusal("[daemon]\ngroup = ptd adm\n", "is not one name");
+	expect_refusal("[daemon] group = adm\n", "ptd.conf:1: a section's title needs a line of its own");
 	expect_refusal("[daemon]\nspool =\n", "needs a value");
 	expect_refusal("[daemon]\nspool\n", "ptd.conf:2: expected KEY = VALUE");
 	expect_refusal("[daemon\n", "ptd.conf:1: expected");
@@ -125,6 +125,23 @@ static void mistakes_name_their_line(UNUSED void **state)
 	assert_int_equal(config_load(scratch, &config, NULL), -EISDIR);
 }
 
+static void a_trailing_comment_never_joins_a_value(UNUSED void **state)
+{
+	expect_refusal("[daemon]\ngroup = ptd # ours\n", "a line of its own");
+	expect_refusal("[daemon]\nspool = /x\t; ours\n", "a line of its own");
+	expect_refusal("[session a]\nonly = worker* # ours\n", "a line of its own");
+	expect_refusal("[session a]\nskip = # none\n", "a line of its own");
+	expect_refusal("[session a]\ncgroup = /box #ours\n", "a line of its own");
+	expect_refusal("[session a]\non = call:give_up ; ours\n", "a line of its own");
+	expect_refusal("[session a]\nfilter = filter f #2 @ /app # ours\n", "a line of its own");
+
+	AUTO(config_clear)
+	struct config config =
+		load("[daemon] # ours\nspool = '/x #1'\n[session a]\nonly = c#\nfilter = filter f #2 @ app\n");
+	assert_string_equal(config.spool, "/x #1");
+	expect_session(&config, 0, "a", "{\"only\":[\"c#\"],\"filter\":\"filter f #2 @ app\"}");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -133,6 +150,7 @@ int main(void)
 		IN_SCRATCH(long_names_and_lines_are_whole_or_refused),
 		IN_SCRATCH(drop_ins_come_later_by_name),
 		IN_SCRATCH(mistakes_name_their_line),
+		IN_SCRATCH(a_trailing_comment_never_joins_a_value),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
