@@ -68,6 +68,11 @@ bool process_is_alive(pid_t pid)
 	return !strstr(text, "\nState:\tZ") || !strstr(text, "\nThreads:\t1\n");
 }
 
+bool process_has_memory(pid_t pid)
+{
+	return read_keyed_number(proc_path(pid, "status").text, "VmSize") > 0;
+}
+
 pid_t pidfd_pid(int pidfd)
 {
 	char path[64];

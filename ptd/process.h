@@ -26,6 +26,9 @@ pid_t process_parent(pid_t pid);
 
 bool process_is_alive(pid_t pid);
 
+/* False for a kernel thread, and from early in a process's exit. */
+bool process_has_memory(pid_t pid);
+
 /* 0 or less when the process has been reaped, lies outside our namespace, or `pidfd` is something else. */
 pid_t pidfd_pid(int pidfd);
 

@@ -2,6 +2,7 @@
 /* Which threads are being traced, as far as the sideband tells. */
 #include <signal.h>
 
+#include "ptd/process.h"
 #include "ptd/source/hw/state.h"
 
 struct task *tasks_find(struct hw *hw, pid_t tid)
@@ -82,8 +83,10 @@ static void observe_exit(struct hw *hw, const struct perf_record_task *record)
 void tasks_observe_running(struct hw *hw, const struct trace_sample_id *id)
 {
 	pid_t pid = id->pid;
-	if (hw->scope == PTBUF_SCOPE_CGROUP && pid > 0 && !tasks_find(hw, pid) && !tasks_find(hw, id->tid) &&
-	    tasks_add(hw, pid, pid))
+	if (hw->scope != PTBUF_SCOPE_CGROUP || pid <= 0 || tasks_find(hw, pid) || tasks_find(hw, id->tid))
+		return;
+	/* Switches can come after their process's EXIT. Taken for a newcomer, it would lose the mappings that it had. */
+	if (process_has_memory(pid) && tasks_add(hw, pid, pid))
 		sink_running_process(hw->session, pid);
 }
 
