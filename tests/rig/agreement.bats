@@ -25,7 +25,7 @@ assert_same_instructions() {
 assert_same_times() {
 	perf_script --itrace=b --ns -F time,ip,addr,sym,symoff,flags |
 		awk '$2 == "call" && $NF == "fib+0x0" { gsub(/[.:]/, "", $1); print $1 }' >perf.times
-	ptdecode perf.data --format calls --json | jq -r 'select(.event == "call" and .function == "fib") | .time' >our.times
+	ptdecode perf.data --format calls --json | jq -r 'select(.type == "call" and .function == "fib") | .time' >our.times
 	assert_equal "$(wc -l <perf.times) $(wc -l <our.times)" "$FIB_CALLS $FIB_CALLS"
 	# A decoder that knew no time between TSC packets would give few distinct values.
 	(($(uniq perf.times | wc -l) > FIB_CALLS / 20))

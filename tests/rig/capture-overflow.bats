@@ -10,6 +10,7 @@ assert_pattern() {
 	jq -e "$1" <<<"$output" || fail "$output"
 }
 
+# bats test_tags=full
 @test "64 MiB pass through a 4 MiB ring with no byte lost or repeated" {
 	personality feed
 	in_guest record --size 4M --embed none -- "$STEPS" cpu=1 pace=trace.bin feed=64

@@ -28,13 +28,18 @@ snapshot_twice() {
 	assert_perf_counts_the_same young.bin
 }
 
+# The kernel takes the CPU from a real-time task for a twentieth of each second. A snapshot in that time loses nothing
+# and leaves no gap, so there are several.
 snapshot_while_spinning() {
+	taskset -pc 2,3 "$BASHPID" >/dev/null
 	start_daemon
 	start_target "$STEPS" cpu=1 spin fib=10 wait
-	taskset -apc 2,3 "$daemon" >/dev/null
 	chrt -fp 1 "$target"
 	ptctl start spinning --pid "$target" --source hw
 	ptctl snapshot spinning -o first.bin
+	for _ in 1 2 3; do
+		ptctl snapshot spinning -o /dev/null
+	done
 	kill -USR1 "$target"
 	await_target
 	ptctl snapshot spinning -o second.bin

@@ -70,7 +70,7 @@ crash_unattended() {
 	assert_equal "$(calls_in 1.bin write_to_nowhere)" 1
 }
 
-# bats test_tags=full
+# bats test_tags=full, newest
 @test "aux_pause keeps more of the history from a crash handler than a sample could hold" {
 	guest grep -q aux_pause /sys/kernel/btf/vmlinux || skip "this kernel has no aux_pause"
 	guest crash_unattended 256K long-history 300000
@@ -128,6 +128,7 @@ outgrow_cgroup() {
 	need_guest
 	guest outgrow_cgroup
 	assert_equal "$(crash_of 1.bin .signal)" SIGKILL
+	assert_equal "$(gaps_in 1.bin)" '[]'
 	(($(calls_in 1.bin read) > 4))
 }
 
@@ -163,7 +164,7 @@ fail_and_succeed() {
 	guest fail_and_succeed
 	assert_trace_count 1
 	run -0 ptdecode 1.bin
-	assert_output --partial 'status 2'
+	assert_output --partial 'exited with code 2'
 }
 
 without_bpf() {
@@ -180,10 +181,12 @@ without_bpf() {
 @test "without BPF the exit status still triggers, and call: is refused with the cause" {
 	need_guest
 	run -0 guest without_bpf --on crash -- "$CRASHES" at-once
-	assert_output --regexp 'only a crash of the first process.*CAP_BPF.*status 139'
+	assert_line 'status 139'
+	assert_line --regexp 'only a crash of the first process.*CAP_BPF'
 	assert_equal "$(crash_of trace.bin '"\(.signal) \(.culprit)"')" "SIGSEGV write_to_nowhere"
 	run -0 guest without_bpf --on call:survive -- "$CRASHES" survive
-	assert_output --regexp 'call: and slow: cannot work.*CAP_BPF.*status 125'
+	assert_line 'status 125'
+	assert_line --regexp 'call: and slow: cannot work.*CAP_BPF'
 }
 
 # Prints ptd's descriptors, its own memory in KiB, and how often it has been switched out.

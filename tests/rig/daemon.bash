@@ -1,5 +1,8 @@
 # A foreground ptd, and programs that wait to be told. A file's tests share one ptd, and call their session "test".
 
+# Loading common.bash for each test has undone what setup_daemon exported.
+[[ -z ${SCRATCH:-} ]] || PTD_SOCKET=$SCRATCH/socket
+
 setup_daemon() {
 	[[ ${PTD_RIG_GUEST:-} || $EUID == 0 ]] || skip "needs root, for BPF"
 	SCRATCH=$(guest mktemp -d /tmp/ptd-test.XXXXXX)

@@ -6,7 +6,6 @@ BOOT_SECONDS=300
 
 KERNEL_OPTIONS=(
 	console=ttyS0 loglevel=5 panic=-1 oops=panic nokaslr
-	maxcpus=1 # guest/init starts the others
 	# A busy host is no fault of the guest's.
 	tsc=reliable no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1
 	# For speed.
@@ -74,8 +73,9 @@ start_guest() {
 		share tests "$PTD_RIG_WORK" rw
 	} >"$folder/shares"
 
+	# One thread runs all CPUs in turn, so a busy host slows them alike, and none spins while another waits for a core.
 	# perf records no trace unless the CPU's vendor is Intel.
-	qemu-system-x86_64 -accel tcg,thread=multi -cpu Westmere -smp $GUEST_CPUS -m 1536 -nodefaults -nic none \
+	qemu-system-x86_64 -accel tcg,thread=single -cpu Westmere -smp $GUEST_CPUS -m 1536 -nodefaults -nic none \
 		-display none -no-reboot -serial "file:$folder/console" -serial "pipe:$folder/line" "${qemu_shares[@]}" \
 		-kernel "$vmlinux" -initrd "$initramfs" -append "${KERNEL_OPTIONS[*]} tsc_early_khz=$(tsc_khz)" \
 		</dev/null >"$folder/qemu.log" 2>&1 &
