@@ -90,7 +90,7 @@ static void long_names_and_lines_are_whole_or_refused(UNUSED void **state)
 static void drop_ins_come_later_by_name(UNUSED void **state)
 {
 	scratch_put("ptd.conf.d/20.conf",
-		    "[daemon]\nrate-burst = 3\non-save =\n[session web]\non =\non = exit\nunit =\ncpu = 1\n");
+		    "[daemon]\nrate-burst = 3\non-save =\n[session web]\non =\non = call:f\nunit =\ncpu = 1\n");
 	scratch_put("ptd.conf.d/10.conf", "[daemon]\nrate-burst = 2\n");
 	scratch_put("ptd.conf.d/30.conf~", "an editor's backup");
 	AUTO(config_clear)
@@ -98,7 +98,7 @@ static void drop_ins_come_later_by_name(UNUSED void **state)
 	assert_int_equal(config.rate_burst, 3);
 	assert_null(config.on_save);
 	assert_int_equal(config.sessions.count, 1);
-	expect_session(&config, 0, "web", "{\"on\":[\"exit\"],\"cpu\":\"1\"}");
+	expect_session(&config, 0, "web", "{\"on\":[\"call:f\"],\"cpu\":\"1\"}");
 
 	scratch_put("ptd.conf.d/15.conf", "rate-burst = 2\n");
 	expect_refusal("[daemon]\n", "15.conf:1: 'rate-burst' must come after [daemon]");
