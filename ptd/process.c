@@ -70,7 +70,8 @@ bool process_is_alive(pid_t pid)
 
 bool process_has_memory(pid_t pid)
 {
-	return read_keyed_number(proc_path(pid, "status").text, "VmSize") > 0;
+	char pages[32];
+	return read_text(proc_path(pid, "statm").text, pages, sizeof(pages)) && strtol(pages, NULL, 10) > 0;
 }
 
 pid_t pidfd_pid(int pidfd)
