@@ -32,13 +32,32 @@ assert_described() {
 	assert_described ptdecode.1 "$(ptdecode --help)"
 }
 
+# The commands among a page's examples, less those for a unit, which tests/rig/systemd.bats has.
+examples_in() {
+	sed -n '/^# EXAMPLES/,/^# SEE/{s/++$//; s/^\t//; /^pt\(ctl\|decode\) /p}' "$PTD_SOURCE/man/$1.scd" | grep -v -e --unit
+}
+
+@test "the examples of ptctl(1) and ptdecode(1) run" {
+	cd "$BATS_TEST_TMPDIR"
+	gcc -g -x c -o app - <<<'int usleep(unsigned); int serve(void) { return usleep(2000); } int main(void) { return serve(); }'
+	cp app test
+	local name
+	for name in ptctl.1 ptdecode.1; do
+		run -0 examples_in $name
+		run bash -ec "$output"
+		assert_success
+		assert_output --partial serve
+	done
+}
+
 @test "every link between the pages of the manual leads somewhere" {
-	local page link count=0
+	local page link count=0 broken=
 	for page in "$PTD_SOURCE"/README.md "$PTD_SOURCE"/docs/*.md; do
 		while read -r link; do
-			[[ -e ${page%/*}/$link ]] || fail "${page##*/} links to $link"
+			[[ -e ${page%/*}/$link ]] || broken+="${page##*/}:$link "
 			((++count))
 		done < <(grep -oP '\]\(\K(?!https?:)[^)#]+' "$page")
 	done
 	((count > 0))
+	assert_equal "$broken" ''
 }
