@@ -74,7 +74,7 @@ static int following_start(struct following *following, struct job *job, const s
 static void tell_if_function_is_unseen(const struct job *job, const struct selector *selector)
 {
 	if (selector->selection.function && !selector->function_ran && job->request->inputs.count == 1)
-		tell_user("no function named '%s' %s: --format profile lists those that %s",
+		tell_user("no function named '%s' %s, unless it was inlined: --format profile lists those that %s",
 			  selector->selection.function, job_is_sampled(job) ? "was sampled" : "ran",
 			  job_is_sampled(job) ? "were" : "did");
 }

@@ -1,7 +1,9 @@
 #!/usr/bin/python3
 """Writes a perf.data file with packets that no source here can record, for tests/programs/constructed.S.
 
-usage: construct.py pebs|power|kernel|guest FILE, in a folder that holds the builds named app, vmlinux and guest.
+usage: construct.py pebs|power|markers|events|kernel|guest FILE
+
+Run it in a folder that holds the builds named app, vmlinux and guest.
 """
 import os
 import struct
@@ -90,6 +92,17 @@ def sleep(out: Packets) -> None:
     out.put(0x02, 0xA2, 0x52, 0x01, 0, 0, 0)
 
 
+def page_fault(out: Packets) -> None:
+    """EVD and CFE. The FUP is the interrupt's own, since tracing ends there."""
+    out.put(0x02, 0x53, 0x00)
+    out.number(0x7FFC1234, 8)
+    out.put(0x02, 0x13, 0x01, 14)
+    out.address(FUP, "u_wait")
+    out.put(TIP_PGD)
+    out.tsc(5000)
+    out.address(TIP_PGE, "u_wait")
+
+
 def kernel(out: Packets, runs_guest: bool) -> None:
     out.address(TIP, "entry")
     out.tnt("10" if runs_guest else "11")
@@ -107,14 +120,17 @@ def kernel(out: Packets, runs_guest: bool) -> None:
 def packets(story: str) -> bytes:
     out = Packets()
     out.address(TIP_PGE, "_start")
-    for turn in (1, 2):
+    turns = 5000 if story == "markers" else 2
+    for turn in range(1, turns + 1):
         if story == "pebs":
             pebs_record(out, turn)
-        if story == "power":
+        if story in ("power", "markers"):
             out.ptwrite(0xC0FFEE00 + turn)
-        out.tnt("1" if turn == 1 else "0")
+        out.tnt("1" if turn < turns else "0")
     if story == "power":
         sleep(out)
+    if story == "events":
+        page_fault(out)
     out.tnt("1")
 
     if story in ("kernel", "guest"):
@@ -144,7 +160,8 @@ def sideband(kind: int, pid: int, fields: bytes, name: str, misc: int) -> bytes:
 
 def attribute(pmu: int, config: int, samples: int, flags: int, registers: int = 0) -> bytes:
     ip, tid, time, identifier, sample_id_all = 1, 2, 4, 1 << 16, 1 << 18
-    head = struct.pack("<IIQQQQQ", pmu, 128, config, 1, samples | ip | tid | time | identifier, 0, flags | sample_id_all)
+    samples |= ip | tid | time | identifier
+    head = struct.pack("<IIQQQQQ", pmu, 128, config, 1, samples, 0, flags | sample_id_all)
     return head + bytes(48) + struct.pack("<Q", registers) + bytes(24)
 
 
@@ -152,7 +169,8 @@ def attributes(story: str) -> list[bytes]:
     exclude_kernel, precise, aux_output = 1 << 5, 2 << 15, 1 << 31
     flags = 0 if story in ("kernel", "guest") else exclude_kernel
     pt, pwr_evt, tsc, ptw, branch = 1, 1 << 4, 1 << 10, 1 << 12, 1 << 13
-    found = [attribute(PT_PMU, pt | pwr_evt | tsc | ptw | branch, 0, flags)]
+    event = 1 << 31 if story == "events" else 0
+    found = [attribute(PT_PMU, pt | pwr_evt | tsc | ptw | branch | event, 0, flags)]
     if story == "pebs":
         address, branch_stack, interrupt_registers, weights = 1 << 3, 1 << 11, 1 << 18, 1 << 24
         general_and_xmm = 0xFFFFFFFF00FF03FF

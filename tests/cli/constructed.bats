@@ -11,7 +11,7 @@ setup_file() {
 	cp "$(program constructed.S -nostdlib -static)" app
 	cp "$(program constructed.S -nostdlib -static -DKERNEL "$high")" vmlinux
 	cp "$(program constructed.S -nostdlib -static -DGUEST "$high")" guest
-	for story in pebs power kernel guest; do
+	for story in pebs power events kernel guest; do
 		"$BATS_TEST_DIRNAME/construct.py" "$story" "$story.data"
 	done
 }
@@ -122,4 +122,85 @@ events() {
 @test "--guest-elf decodes the guest between the host's instructions" {
 	local both='entry helper k_return k_enter k_vmresume guest g_loop guest g_loop k_vmexit k_leave'
 	assert_flow "$BEFORE_REQUEST $both $AFTER_REQUEST" guest.data --elf vmlinux --guest-elf guest --strict
+}
+
+@test "kernel and guest gaps are summed up apart, each with its own cure" {
+	run -0 ptdecode guest.data --format stats
+	assert_line --regexp '^ptdecode: .*kernel code.*--elf vmlinux'
+	assert_line --regexp '^ptdecode: 1 gap .*guest code.*--guest-elf'
+}
+
+@test "a kernel file that is shorter than the kernel's mapping is read to its last byte" {
+	cp "$(program constructed.S -nostdlib -static -DKERNEL -DUNPADDED -Wl,-Ttext=0xffffffff81000000)" short
+	assert_flow "$BEFORE_REQUEST entry helper k_return k_enter k_leave $AFTER_REQUEST" kernel.data --elf short --strict
+}
+
+@test "calls shows each event within its function, and --function leaves out those of others" {
+	run -0 ptdecode power.data --format calls
+	assert_line --index 1 --regexp '4242    work$'
+	assert_line --index 2 --regexp '4242      \[ptwrite 0xc0ffee01 at 0x[0-9a-f]+]$'
+	assert_line --index 4 --regexp '4242      \[mwait hints=0x21 extensions=0x1 at 0x[0-9a-f]+]$'
+	run -0 ptdecode power.data --format calls --function request
+	assert_equal "${#lines[@]}" 1
+	run -0 ptdecode guest.data --elf vmlinux --guest-elf guest --format calls --json
+	assert_equal "$(jq -r '.event // empty' <<<"$output" | xargs)" 'guest host'
+}
+
+@test "profile sums PEBS records for the function and the line that caused them" {
+	local line
+	line=$(grep -n '^u_load:' "$PTD_SOURCE/tests/programs/constructed.S" | cut -d: -f1)
+	run -0 ptdecode pebs.data pebs.data --format profile --json
+	jq -e --argjson line "$line" '.pebs | .records == 4 and
+		(.functions | map([.name, .records, .latency])) == [["work", 4, 200]] and
+		(.lines | map([.function, .line, .records, .latency])) == [["work", $line, 4, 200]]' <<<"$output"
+	run -0 ptdecode pebs.data --format profile --function work
+	assert_line --regexp "^ +2 100.00% +50  constructed.S:$line  work$"
+	run -0 ptdecode pebs.data --format profile --function request
+	refute_output --partial PEBS
+}
+
+# instants FILE [OPTION...]: a line for each instant in the Perfetto file, with its name and its arguments.
+instants() {
+	ptdecode "$@" --format perfetto 2>/dev/null |
+		protoc --decode Trace -I "$BATS_TEST_DIRNAME" "$BATS_TEST_DIRNAME/perfetto.proto" |
+		awk '/^packet/ { arguments = "" }
+			/^      (uint|pointer)_value:/ { value = $2 }
+			/^      name:/ { arguments = arguments " " $2 "=" value }
+			/^    name:/ { sub(/ *name: /, ""); print $0 arguments }' | tr -d '"'
+}
+
+page_data() {
+	ptdecode "$@" --format html 2>/dev/null | sed -n 's/.*id="data">\(.*\)<.script>$/\1/p'
+}
+
+@test "perfetto and html mark PTWRITE values, power events and PEBS records" {
+	run -0 instants power.data
+	assert_line "ptwrite at=$((0x$(addresses u_ptwrite))) value=$((0xc0ffee02))"
+	assert_line 'power-exit deepest_cstate=2 last_cstate=5 wake_reason=1'
+	assert_equal "$(instants pebs.data | awk '$1 == "pebs" { print NF - 2 }')" \
+		"$(events pebs.data '.fields | length')"
+	assert_equal "$(page_data power.data | jq -r '.remarks[].text')" \
+		"$(ptdecode power.data --format calls | sed -n 's/.*\[\(.*\)]$/\1/p')"
+}
+
+@test "a timeline with too many markers keeps the first, stays within its size, and says so" {
+	"$BATS_TEST_DIRNAME/construct.py" markers markers.data
+	run -0 ptdecode markers.data --format perfetto --max-size 64K -o markers.pftrace
+	assert_line --regexp 'dropped the last [0-9,]+ of 5,000 markers'
+	(($(stat -c %s markers.pftrace) <= 65536))
+	instants markers.data --max-size 64K | grep -m1 ^ptwrite | grep -q "value=$((0xc0ffee01))$"
+	page_data markers.data --max-size 64K | jq -e '(.remarks | length) > 50 and (.notices[0] | test("markers"))'
+	assert_equal "$(instants markers.data | grep -c ^ptwrite)" 5000
+}
+
+@test "event-trace records stand in an unchanged flow, and equal perf's" {
+	assert_flow "$BEFORE_REQUEST $AFTER_REQUEST" events.data --strict
+	assert_equal "$(perf_flow events.data)" "$output"
+	run -0 events events.data 'select(.type == "event-trace") | "\(.event) \(.fields.vector) \(.fields.fault_address)"'
+	assert_output 'interrupt 14 0x7ffc1234'
+	run -0 --separate-stderr perf script -i events.data --itrace=I -F event,synth
+	assert_line --regexp 'cfe: INTR .*vector: 14 PFA: 0x7ffc1234'
+	assert_equal "$(instants events.data | grep ^interrupt)" \
+		"interrupt at=$((0x$(addresses u_wait))) fault_address=$((0x7ffc1234)) vector=14"
+	page_data events.data | jq -e '.remarks[0].text | startswith("interrupt fault_address=0x7ffc1234 vector=14")'
 }

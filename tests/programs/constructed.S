@@ -19,7 +19,9 @@ END(entry)
 FUNCTION(helper):	nop
 k_return:	ret
 END(helper)
+#ifndef UNPADDED
 	.balign 4096, 0xcc
+#endif
 
 #elif defined(GUEST)
 _start:
