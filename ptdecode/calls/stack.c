@@ -336,7 +336,8 @@ int stacks_hops(struct stacks *stacks, const struct flow_hop *hops, size_t count
 		const struct frame *top = account(stacks, from, hop->instructions);
 		enum flow_branch branch = hop->branched ? from->branch : FLOW_NO_BRANCH;
 
-		if (branch == FLOW_RETURN && LIKELY(hop->to == top->return_address && hop->to && top->role != ROLE_SWITCH))
+		if (branch == FLOW_RETURN &&
+		    LIKELY(hop->to == top->return_address && hop->to && top->role != ROLE_SWITCH))
 			pop_frame(stacks, FRAME_RETURNED);
 		else if ((branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL) && LIKELY(hop->to_entry))
 			push_frame(stacks,

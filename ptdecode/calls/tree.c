@@ -25,7 +25,8 @@ static inline uint32_t key_of(uint32_t parent, bool guessed, bool unknown_caller
 static inline struct call_link *find_link(const struct call_tree *tree, const struct function *function, uint32_t key)
 {
 	size_t mask = ((size_t)1 << tree->link_bits) - 1;
-	size_t index = ((uintptr_t)function + ((uint64_t)key << 32 | key)) * 0x9e3779b97f4a7c15 >> (64 - tree->link_bits);
+	size_t index =
+		((uintptr_t)function + ((uint64_t)key << 32 | key)) * 0x9e3779b97f4a7c15 >> (64 - tree->link_bits);
 	struct call_link *link = &tree->links[index];
 	while (UNLIKELY((link->function != function || link->key != key) && link->node))
 		link = &tree->links[++index & mask];

@@ -45,6 +45,12 @@ static inline uint64_t block_limit(const struct flow_block *block)
 	return function_end > block->ip && function_end < block->mapping->end ? function_end : block->mapping->end;
 }
 
+static inline uint64_t block_checksum(const struct flow_block *block, bool taken)
+{
+	uint64_t mixed = (block->ip * GOLDEN_RATIO_64 + 2 * block->end + taken) * GOLDEN_RATIO_64;
+	return mixed ^ mixed >> 32;
+}
+
 bool blocks_are_equal(const struct flow_block *a, const struct flow_block *b);
 
 struct block_store;

@@ -99,6 +99,18 @@ void lane_settle(struct lane *lane)
 	lane->log = walker->steps.items + walker->steps.count;
 }
 
+static uint64_t checksum_steps(const struct walker *walker)
+{
+	uint64_t sum = 0;
+	VEC_FOREACH(step, &walker->steps) {
+		const struct passage *passage = passage_at(&walker->cache->transitions, step->passage);
+		const uint32_t *moves = (const uint32_t *)passage->items;
+		for (unsigned i = 0; i < passage->count; i++)
+			sum += block_checksum(walker->cache->graph.blocks[moves[i] >> 1], moves[i] & 1);
+	}
+	return sum;
+}
+
 void lane_count_steps(struct lane *lane)
 {
 	struct walker *walker = lane->walker;
@@ -106,4 +118,6 @@ void lane_count_steps(struct lane *lane)
 	for (size_t i = 0; i < walker->steps.count; i++)
 		passage_at(transitions, walker->steps.items[i].passage)->times++;
 	walker->cache->counted_steps += walker->steps.count;
+	if (walker->narrator.plan->options.verify)
+		walker->narrator.out->counts_checksum += checksum_steps(walker);
 }

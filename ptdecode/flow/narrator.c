@@ -350,6 +350,8 @@ void narrator_end(struct narrator *narrator, bool flowing)
 
 	out->ends_flowing = flowing && !narrator->muted && (out->segment.has_end_ip || out->segment.provisional);
 	out->last_time = narrator->muted ? 0 : narrator->time;
-	VEC_FOREACH(tally, &narrator->tallies)
+	VEC_FOREACH(tally, &narrator->tallies) {
 		block_count(tally->block, 1, tally->taken);
+		out->counts_checksum += block_checksum(tally->block, tally->taken);
+	}
 }

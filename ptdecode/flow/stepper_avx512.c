@@ -154,8 +154,11 @@ INLINE void find_tokens(struct group *group)
 	group->token.all = _mm512_mask_xor_epi64(token, is_tip, group->last_ip.all, group->salt.all);
 }
 
-/* Takes all eight transitions; or none, and returns the lanes whose transition is not at its place. */
-INLINE __mmask8 take(struct group *group)
+/*
+ * Takes all eight transitions; or none, and returns the lanes whose transition is not at its place. No later stage may
+ * read the entries, since a miss in another group can move them.
+ */
+INLINE __mmask8 take(struct group *group, bool logs)
 {
 	/* The first 16 bytes of a transition: its token, then `from` and the four small fields. */
 	__m512i even = load_four_heads(group->entry.of), odd = load_four_heads(group->entry.of + 1);
@@ -166,8 +169,12 @@ INLINE __mmask8 take(struct group *group)
 	if (UNLIKELY(missed))
 		return missed;
 
-	EACH_LANE(i)
-		copy_to_stack(group->top.of[i], group->entry.of[i]);
+	EACH_LANE(i) {
+		const struct transition *transition = group->entry.of[i];
+		copy_to_stack(group->top.of[i], transition);
+		if (logs)
+			group->log.of[i]->passage = transition->passage;
+	}
 	__m512i growth = _mm512_srai_epi64(_mm512_slli_epi64(fields, 16), 56);
 	group->instructions.all += byte_of(fields, 4);
 	group->highest.all =
@@ -184,7 +191,7 @@ INLINE void arrive(struct group *group, bool logs)
 	if (!logs)
 		return;
 	EACH_LANE(i)
-		*group->log.of[i] = (struct step){ group->entry.of[i]->passage, *group->top.of[i] };
+		group->log.of[i]->arrived = *group->top.of[i];
 	group->log.all += splat(sizeof(struct step));
 }
 
@@ -224,7 +231,7 @@ INLINE void run(struct group *groups, struct lane *lanes, size_t count, const st
 	/* A step is one long chain. Each stage is done for all groups before the next, so that there is other work. */
 	for (unsigned round = 0; round < BURST && all_walking; round++) {
 		for (size_t i = 0; i < count; i++) {
-			__mmask8 missed = take(&groups[i]);
+			__mmask8 missed = take(&groups[i], logs);
 			groups[i].stepping = !missed;
 			if (UNLIKELY(missed))
 				all_walking &= step_missed(&groups[i], lanes + i * VECTOR_LANES, missed, transitions);

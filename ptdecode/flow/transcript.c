@@ -5,7 +5,7 @@ void transcript_clear(struct transcript *transcript)
 {
 	transcript->runs.count = transcript->marks.count = transcript->gaps.count = 0;
 	transcript->hops.count = transcript->blocks.count = 0;
-	transcript->last_time = 0;
+	transcript->counts_checksum = transcript->last_time = 0;
 	transcript->starts_flowing = transcript->ends_flowing = false;
 	transcript->by_libipt = transcript->out_of_memory = false;
 	block_store_unref(TAKE(transcript->store));

@@ -27,6 +27,7 @@ struct transcript {
 	VEC(struct flow_hop) hops;
 	VEC(struct flow_block *) blocks;
 
+	uint64_t counts_checksum; /* for --verify: the sum of block_checksum() over all that was counted */
 	uint64_t last_time;
 	bool starts_flowing; /* its first mark is a FLOW_EVENT_ENABLED that only repeats the PSB's address */
 	bool ends_flowing;

@@ -90,6 +90,8 @@ static const char *find_difference(const struct transcript *a, const struct tran
 	}
 	if (transcript_position(a) != transcript_position(b))
 		return "where the flow ends";
+	if (a->counts_checksum != b->counts_checksum)
+		return "how often a block ran";
 
 	for (size_t i = 0; i < MIN(a->marks.count, b->marks.count); i++) {
 		*ret_ip = b->marks.items[i].event.ip;

@@ -155,9 +155,28 @@ stepped() {
 		"$oracle" trace.bin "$marks" "$(nm "$marks" | awk '$3 == "mark" { print $1 }')" >libipt
 		perf script -i trace.bin -D | awk '/Time Shift/ { shift = $3 } /Time Mul/ { print 2 ^ shift, $3 }' >scale
 		perf script -i trace.bin --itrace=b --ns -F time,ip,sym,addr | grep 'main =>.* mark$' |
-			awk 'BEGIN { getline <"scale"; scale = $1 / $2 } { printf "%.0f\n", $1 * 1e9 * scale }' >perf
+			awk 'BEGIN { getline <"scale"; scale = $1 / $2 } { printf "%.0f\n", $1 * 1e9 * scale }' >by-perf
 		run -0 awk -v slack="${setting#*:}" 'function inside(t) { return t >= $1 - slack && t <= $2 + 8 }
-			inside($3) && inside($4) { right++ } END { print right + 0 }' <(paste readings libipt perf)
+			inside($3) && inside($4) { right++ } END { print right + 0 }' <(paste readings libipt by-perf)
 		assert_output 40
 	done
+}
+
+@test "ptmark() reaches the trace in order, for perf too, and does nothing where it is not traced" {
+	markers=$(program markers.c -O1 -I"$PTD_SOURCE/libptbuf")
+	run -0 record -- "$markers"
+	assert_line available
+	assert_exact
+	expected=$(printf '0x%x\n' $(seq 0 3000) 0xfedcba9876543210)
+	assert_equal "$(ptdecode trace.bin --format calls --json | jq -r 'select(.event == "ptwrite").value')" "$expected"
+	assert_equal "$(perf script -i trace.bin --itrace=w -F synth | grep -oP 'payload: \K\w+' | xargs printf '0x%x\n')" "$expected"
+	run -0 "$markers"
+}
+
+# Its many segments and new branches keep all lanes busy while the cache changes under them.
+@test "counts and calls add up to the total on python3" {
+	record -e intel_pt/psb_period=0/u -- /usr/bin/python3 -I -S -c pass
+	total=$(stat_of .instructions)
+	assert_equal "$(ptdecode trace.bin --format profile --json -j 1 | jq '[.functions[].instructions] | add')" "$total"
+	assert_equal "$(ptdecode trace.bin --format folded -j 1 | awk '{ sum += $NF } END { print sum }')" "$total"
 }

@@ -118,6 +118,7 @@ runs_natively() {
 	babble=$(program soft-babble.c -I"$PTD_SOURCE" '-DPKGLIBEXECDIR=""' "$PTD_SOURCE/ptsoft/launch/selection.c")
 	start_daemon
 	for mode in full snapshot; do
+		# shellcheck disable=SC2094 # the program is also its own input
 		timeout 60 ptctl exec "$mode" --source soft --mode "$mode" --size 16k --skip soft-babble -- "$babble" <"$babble"
 	done
 	ptctl snapshot snapshot -o trace.bin
