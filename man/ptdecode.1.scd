@@ -25,6 +25,11 @@ bytes, or *-* for standard input. A directory stands for the files in it whose
 names end in _.bin_ or _.data_, with or without _.zst_. Tables and flame graphs
 add several traces up; reports and listings take them in turn.
 
+A sampled trace, from *ptctl*'s *sample* source or a plain *perf record*, is read
+by *report*, *stats*, *profile*, *folded*, *flamegraph*, *perfetto* and *html*,
+which count samples where they would count instructions. The other formats and
+*--diff* refuse it.
+
 Decoding goes on after a gap, which is a stretch that was lost or cannot be
 decoded. Gaps show in the output where the format has a place for them, and are
 always summed up on standard error. When the reader of a pipe goes away, the
@@ -34,13 +39,15 @@ decode ends.
 
 *report*
 	The default. One screen: how the program ended, the culprit, its stack, the
-	last calls and source lines, and where the other threads were.
+	last calls and source lines, and where the other threads were. For a trace
+	recorded with *--topdown*, also the shares of the pipeline's slots.
 
 *stats*
 	Instructions, segments, the span of time, gaps and threads.
 
 *profile*
-	Each function's calls and its own instructions, counted exactly.
+	Each function's calls and its own instructions, counted exactly. PEBS records
+	are summed for each function and line.
 
 *latency*
 	For each function, the total, median, 99th percentile and longest time from
@@ -48,7 +55,9 @@ decode ends.
 	histogram.
 
 *calls*
-	A line for each call: its time, thread and name, indented by depth.
+	A line for each call: its time, thread and name, indented by depth. It also
+	shows PTWRITE values, PEBS records, power and event-trace events, and where a
+	guest ran, as *perfetto* and *html* do.
 
 *branches*
 	A line for each taken branch, and for each start and interruption.
@@ -111,7 +120,7 @@ A flag that the chosen format has no use for is refused.
 
 *--pack*
 	Write a copy of the trace that holds all the code that it needs, so that it
-	decodes on another machine. It needs *-o*.
+	decodes on another machine. It needs *-o*, which may be *-*.
 
 *--extract* _DIR_
 	Write the files that the trace holds beneath _DIR_, for perf's *--symfs* and
@@ -128,7 +137,7 @@ A flag that the chosen format has no use for is refused.
 
 *--function* _NAME_
 	Only calls of _NAME_, and all that they call. _NAME_ is a symbol or a
-	demangled name, with or without its parameters.
+	demangled name, whose parameters are ignored. An inlined function has no calls.
 
 *--depth* _N_
 	Only _N_ levels of calls, counted from the outermost or from *--function*.
@@ -153,7 +162,8 @@ A flag that the chosen format has no use for is refused.
 *--elf* _FILE_[:_BASE_]
 	Use this program or library. It replaces the mapping with the same build id or
 	name. For raw bytes, _BASE_ is where its lowest segment was loaded, and is
-	inferred when it is not given.
+	inferred when it is not given, as are those of the libraries that it needs. A
+	separate debug file may be given in the same way.
 
 *--raw* _FILE_[:_FROM_[-_TO_]]:_BASE_
 	Use these bytes of _FILE_ as the code at _BASE_.
@@ -229,6 +239,21 @@ These are spelt as in *ptxed*.
 
 *NO_COLOR*
 	When set, a report on a terminal has no colour.
+
+*TMPDIR*
+	Where a trace from a pipe, or a compressed one, is kept while it is decoded.
+	The default is _/var/tmp_.
+
+# FILES
+
+_~/.debug_
+	perf's build-id cache.
+
+_/usr/lib/debug_
+	Separate debug files.
+
+_/tmp/perf-PID.map_
+	Names for the code that process _PID_ generated.
 
 # EXAMPLES
 

@@ -162,6 +162,24 @@ static int parse_format(const char *text, struct request *request, struct ptbuf_
 	return FAIL(error, -EINVAL, "'%s' is not one of %s", text, names);
 }
 
+/* Names are shown without their parameters, which a name pasted from gdb or nm -C has. */
+static size_t length_without_parameters(const char *name)
+{
+	const char *end = strrchr(name, ')');
+	if (!end || (end[1] && end[1] != ' '))
+		return strlen(name);
+	int depth = 0;
+	for (;; end--) {
+		depth += (*end == ')') - (*end == '(');
+		if (!depth || end == name)
+			break;
+	}
+
+	size_t length = depth ? 0 : (size_t)(end - name), word = strlen("operator");
+	bool is_call_operator = length >= word && strncmp(name + length - word, "operator", word) == 0;
+	return length && !is_call_operator ? length : strlen(name);
+}
+
 static int apply_option(struct request *request, const struct option *option, const char *value,
 			struct ptbuf_error *error)
 {
@@ -197,8 +215,9 @@ static int apply_option(struct request *request, const struct option *option, co
 		request->extract_directory = value;
 		return choose_format(request, &extract_action, error);
 	case OPTION_FUNCTION:
-		request->calls.function = value;
-		break;
+		free((char *)request->calls.function);
+		request->calls.function = strndup(value, length_without_parameters(value));
+		return request->calls.function ? 0 : FAIL_NO_MEMORY(error);
 	case OPTION_IMAGE:
 		return VEC_PUSH(&request->image_flags, flag) ? 0 : FAIL_NO_MEMORY(error);
 	case OPTION_INCLUDE:
@@ -344,6 +363,7 @@ void request_free(struct request *request)
 {
 	VEC_FOREACH(input, &request->inputs)
 		free(input->path);
+	free((char *)request->calls.function);
 	VEC_FREE(&request->inputs);
 	VEC_FREE(&request->image_flags);
 	VEC_FREE(&request->setup_flags);

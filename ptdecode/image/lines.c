@@ -261,6 +261,41 @@ bool image_source_line(struct image *image, uint64_t address, struct source_fram
 	return find_line(image, address, ret);
 }
 
+static Dwarf_Addr row_address(Dwarf_Lines *rows, size_t index)
+{
+	Dwarf_Addr address = 0;
+	dwarf_lineaddr(dwarf_onesrcline(rows, index), &address);
+	return address;
+}
+
+bool image_is_in_statement(struct image *image, uint64_t address)
+{
+	struct source_frame place;
+	struct unit *unit = find_line(image, address, &place);
+	Dwarf_Lines *rows;
+	size_t low = 0, high;
+	if (!unit || dwarf_getsrclines(&unit->die, &rows, &high) != 0)
+		return false;
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+		if (row_address(rows, middle) <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+
+	/* Several rows may share an address, and the one that marks the statement is seldom the last. */
+	for (size_t i = low; i-- > 0 && row_address(rows, i) == row_address(rows, low - 1);) {
+		int line = 0;
+		bool is_statement = false;
+		dwarf_lineno(dwarf_onesrcline(rows, i), &line);
+		dwarf_linebeginstatement(dwarf_onesrcline(rows, i), &is_statement);
+		if (is_statement && (uint32_t)line == place.line)
+			return true;
+	}
+	return false;
+}
+
 typedef int visitor(struct source_index *index, Dwarf_Die *function, void *context);
 
 /* Shows each function and inlined copy of one beneath `parent`. */

@@ -21,6 +21,9 @@ struct source_frame {
 /* The innermost line alone, which is cheaper than the frames. False when there is none. `function` is left NULL. */
 bool image_source_line(struct image *image, uint64_t address, struct source_frame *ret);
 
+/* False for an instruction that the compiler moved away from its statement, where a debugger would not stop. */
+bool image_is_in_statement(struct image *image, uint64_t address);
+
 /*
  * The place of `address`, then the call of each inlined function around it, innermost first. Returns how many there
  * are, 0 with no line information. When there are too many, the outermost are kept.

@@ -83,8 +83,7 @@ PRINTF_LIKE(2, 3) static void try_path(struct search *search, const char *format
 	if (r >= 0)
 		consider(search, file);
 	else if (r != -ENOENT && r != -ENOTDIR)
-		refuse(search, store_text(search->image->store, "cannot read %s: %s", path,
-					  explain_errno(r)));
+		refuse(search, store_text(search->image->store, "cannot read %s: %s", path, explain_errno(r)));
 }
 
 /* This machine's copy is tried beside --symfs only when a build id can vouch for it. */

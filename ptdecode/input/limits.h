@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* How much one trace may hold. Each bounds the memory or the time that a file can cost; docs/symbols.md lists them. */
+/* How much one trace may hold. Each bounds the memory or the time that a file can cost; see docs/reliability.md. */
 #pragma once
 
 #include <stdbool.h>

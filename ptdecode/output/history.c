@@ -40,6 +40,7 @@ struct history {
 	struct remembered_line {
 		struct executed place;
 		struct source_frame source;
+		bool is_in_statement;
 	} lines[REMEMBERED_LINES]; /* by a hash of the place */
 };
 
@@ -228,12 +229,13 @@ static struct source_frame own_line_of(const struct executed *place)
 	return (struct source_frame){ 0 };
 }
 
-static struct source_frame recall_line(struct history *history, const struct executed *place)
+static const struct remembered_line *recall_line(struct history *history, const struct executed *place)
 {
 	struct remembered_line *line = &history->lines[place->address % REMEMBERED_LINES];
 	if (line->place.function != place->function || line->place.address != place->address)
-		*line = (struct remembered_line){ *place, own_line_of(place) };
-	return line->source;
+		*line = (struct remembered_line){ *place, own_line_of(place),
+						  image_is_in_statement(place->function->image, place->address) };
+	return line;
 }
 
 /* Goes back only until there is enough to show, since each new place may mean reading more debug information. */
@@ -245,8 +247,10 @@ static int collect_lines(struct story *story, struct history *history, bool is_w
 	for (; age < MIN(history->executed_count, (uint64_t)KEPT_INSTRUCTIONS) && distinct <= limit; age++) {
 		const struct executed *executed =
 			&history->executed[(history->executed_count - 1 - age) % KEPT_INSTRUCTIONS];
-		struct story_step step = { .function = executed->function->whole, .source = recall_line(history, executed) };
-		if (!step.source.path || (lines.count && same_step(&step, VEC_LAST(&lines))))
+		const struct remembered_line *line = recall_line(history, executed);
+		struct story_step step = { .function = executed->function->whole, .source = line->source };
+		if (!step.source.path ||
+		    (lines.count && (!line->is_in_statement || same_step(&step, VEC_LAST(&lines)))))
 			continue;
 
 		bool is_new = true;

@@ -16,6 +16,12 @@ struct fitted_text fit_text(const char *text, size_t width)
 	return cut;
 }
 
+/* In "operator>><char>", the last bracket opens the arguments. */
+static size_t operator_length(const char *sign)
+{
+	return strncmp(sign, "<=>", strlen("<=>")) == 0 ? strlen("<=>") : strspn(sign, *sign == '<' ? "<=" : ">=-");
+}
+
 /* Leaves "<>" for each list of template arguments. False when the brackets do not pair, or the rest is too long. */
 static bool drop_arguments(const char *name, char *to, size_t size)
 {
@@ -23,7 +29,7 @@ static bool drop_arguments(const char *name, char *to, size_t size)
 	for (const char *next = name; *next; next++) {
 		size_t length = 1;
 		if (strncmp(next, "operator", strlen("operator")) == 0)
-			length = strlen("operator") + strspn(next + strlen("operator"), "<>=-");
+			length = strlen("operator") + operator_length(next + strlen("operator"));
 		else if (*next == '>' && depth)
 			depth--;
 
@@ -48,5 +54,5 @@ struct fitted_text fit_name(const char *name, size_t width)
 	const char *rest = plain;
 	for (const char *scope; strlen(rest) > width && (scope = strstr(rest + 1, "::"));)
 		rest = scope;
-	return fit_text(rest, width);
+	return fit_text(rest > plain && strlen(rest) > width ? rest + strlen("::") : rest, width);
 }

@@ -43,9 +43,8 @@ static void write_frame(const struct report *report, const struct story_frame *f
 	writer_printf(report->out, "%s %-*s",
 		      frame == report->story->culprit && report->story->end && report->story->end->crashed ? ">" : " ",
 		      *place.text ? width + 2 : 0, fit_name(frame->name, MAX_NAME_WIDTH).text);
-	writer_printf(report->out, "%s%s%s%s", place.text,
-		      frame->inlined ? " (inlined)" : "", frame->is_handler ? " (handler)" : "",
-		      frame->guessed ? GUESSED_MARK : "");
+	writer_printf(report->out, "%s%s%s%s", place.text, frame->inlined ? " (inlined)" : "",
+		      frame->is_handler ? " (handler)" : "", frame->guessed ? GUESSED_MARK : "");
 	if (times > 1)
 		writer_printf(report->out, " (%s frames)", format_count(times).text);
 	writer_text(report->out, "\n");

@@ -305,7 +305,8 @@ static struct story_thread describe_thread(const struct story *story, const stru
 
 static int describe_others(struct story *story, const struct job *job, const struct survey *survey)
 {
-	/* A crash ends every thread, so only those that went before the story's own last ran had ended by themselves. */
+	/* A crash ends every thread, so only those that went before the story's own last ran had ended by themselves.
+	 */
 	uint64_t now = job->request->flow.to_time ?: UINT64_MAX;
 	if (story->thread && story->end)
 		now = stacks_of_thread(survey->stacks, story->thread)->time;

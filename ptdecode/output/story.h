@@ -53,8 +53,8 @@ struct story {
 	const char *handler;               /* the signal handler that ran after the fault, or NULL */
 	bool ends_in_gap;
 	bool ends_untraced; /* in code outside the address filters */
-	bool is_snapshot; /* older history was overwritten */
-	bool is_sampled;  /* so the stack is only the place of the signal, and there are no steps or other threads */
+	bool is_snapshot;   /* older history was overwritten */
+	bool is_sampled;    /* so the stack is only the place of the signal, and there are no steps or other threads */
 	size_t thread_count;
 
 	VEC(struct story_frame) stack;     /* innermost first */

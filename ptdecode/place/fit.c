@@ -13,7 +13,7 @@ enum {
 	PAGE_BYTES = 4096,
 	FUNCTION_ALIGNMENT = 16,
 	MISS_BITS = 10,
-	MARGIN_BITS = 12, /* beyond what the luckiest of the places tried would get by chance */
+	MARGIN_BITS = 12,      /* beyond what the luckiest of the places tried would get by chance */
 	FLOW_MARGIN_BITS = 16, /* the same, with the flow's evidence, which is a rougher estimate */
 	HOPELESS_BITS = -20 * MISS_BITS,
 	MIN_HITS = 3,
@@ -74,7 +74,8 @@ static void weigh_spots(struct chart *chart)
 	for (uint64_t i = 0; i < chart->size; i++)
 		counts[i % FUNCTION_ALIGNMENT == 0][chart->spots[i]]++;
 	for (int aligned = 0; aligned < 2; aligned++) {
-		uint64_t all = aligned ? chart->size / FUNCTION_ALIGNMENT : chart->size - chart->size / FUNCTION_ALIGNMENT;
+		uint64_t all =
+			aligned ? chart->size / FUNCTION_ALIGNMENT : chart->size - chart->size / FUNCTION_ALIGNMENT;
 		uint64_t as_good = 0;
 		for (enum spot spot = SPOT_ENTRY; spot > SPOT_STUB; spot--) {
 			as_good += counts[aligned][spot];
@@ -96,8 +97,9 @@ static int chart_image(struct chart *chart, struct image *image, struct code_ext
 		if (!function)
 			return -ENOMEM;
 		uint64_t end = MIN(function->end, code.end);
-		enum spot first = function->kind == FUNCTION_PLT_STUB ? SPOT_STUB
-				  : function->kind == FUNCTION_UNKNOWN ? SPOT_INSTRUCTION : SPOT_LANDING;
+		enum spot first = function->kind == FUNCTION_PLT_STUB  ? SPOT_STUB
+				  : function->kind == FUNCTION_UNKNOWN ? SPOT_INSTRUCTION
+								       : SPOT_LANDING;
 		chart_function(chart, image, code.address_bits, address, end, first);
 		address = end;
 	}
@@ -153,7 +155,8 @@ static struct fit try_all_places(struct search *search)
 	ptrdiff_t min_hits = search->follows_flow ? 1 : MIN_HITS;
 	for (const struct sighting *first = search->first; first < search->end; first++) {
 		uint64_t page = first->address / PAGE_BYTES, reach = MIN(page, size / PAGE_BYTES - 1);
-		bool is_hopeless = search->end - first < min_hits || first[min_hits - 1].address - first->address >= size;
+		bool is_hopeless =
+			search->end - first < min_hits || first[min_hits - 1].address - first->address >= size;
 		for (uint64_t at = MAX(floor, page - reach); at <= page && !is_hopeless; at++, tried++) {
 			uint64_t start = at * PAGE_BYTES;
 			struct candidate candidate = try_place(search, start, first);

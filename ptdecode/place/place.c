@@ -99,7 +99,8 @@ static void tell_of_libraries(struct spaces *spaces, const wanted_files *files)
 		}
 	}
 	if (*unseen)
-		spaces_note(spaces, "too little of these ran to place them, if any did (use --elf FILE:BASE): %s", unseen);
+		spaces_note(spaces, "too little of these ran to place them, if any did (use --elf FILE:BASE): %s",
+			    unseen);
 }
 
 /* The --elf files, then their libraries. */
@@ -154,7 +155,8 @@ int place_files(struct spaces *spaces, const struct trace *trace, struct ptbuf_e
 		if (r < 0)
 			return r;
 	}
-	/* A library that does not fit may just not have run, which is worth a word only while addresses are left over. */
+	/* A library that does not fit may just not have run, which is worth a word only while addresses are left over.
+	 */
 	if (addresses.list.count)
 		tell_of_libraries(spaces, &files);
 	return 0;

@@ -39,8 +39,7 @@ struct walker {
 
 static bool steers(const struct packet *packet)
 {
-	return packet->type == PACKET_TNT ? packet->extra
-					  : packet->type >= PACKET_TIP && packet->type <= PACKET_FUP;
+	return packet->type == PACKET_TNT ? packet->extra : packet->type >= PACKET_TIP && packet->type <= PACKET_FUP;
 }
 
 static void read_on(struct walker *walker)
@@ -113,8 +112,9 @@ static enum outcome follow(struct walker *walker, const struct instruction *inst
 	case FLOW_CALL:
 		break;
 	default:
-		return walker->packet.type == PACKET_TIP || walker->packet.type == PACKET_TIP_PGD ? end_here(walker, false)
-												  : DISAGREES;
+		return walker->packet.type == PACKET_TIP || walker->packet.type == PACKET_TIP_PGD
+			       ? end_here(walker, false)
+			       : DISAGREES;
 	}
 
 	if (names(walker, PACKET_TIP_PGD, target))
@@ -154,9 +154,11 @@ int walk_from(struct walk *walk, const struct sighting *sighting)
 {
 	if (!sighting->next)
 		return 0;
-	struct walker walker = { .walk = walk,
-				 .reader = { .next = sighting->next, .end = sighting->end, .last_ip = sighting->address },
-				 .ip = sighting->address };
+	struct walker walker = {
+		.walk = walk,
+		.reader = { .next = sighting->next, .end = sighting->end, .last_ip = sighting->address },
+		.ip = sighting->address
+	};
 	read_on(&walker);
 
 	enum outcome outcome = GOES_ON;

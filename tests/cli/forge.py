@@ -5,7 +5,7 @@ import sys
 PID, BASE, MAPPING_SIZE, PT_PMU = 4242, 0x10000000, 0x4000, 8
 MMAP, COMM, FORK, MMAP2, SWITCH, ATTR, PRIVATE, AUXTRACE_INFO, AUXTRACE, COMPRESSED = 1, 3, 7, 10, 14, 64, 65, 70, 71, 81
 IMAGE, IMAGE_RANGE, IMAGE_NAME, IMAGE_LINK = 4, 5, 6, 7
-FROM_USER, HAS_BUILD_ID = 2, 1 << 14
+FROM_USER, HAS_BUILD_ID, TSC_TERM = 2, 1 << 14, 1 << 10
 SYNC = b'\x02\x82' * 8 + b'\x99\x01\x02\x23'
 NOP_AND_JUMP = b'\x90\xff\xe0'
 
@@ -27,12 +27,14 @@ def private(kind, body, tail=b''):
 
 
 def event(ids=()):
-    exclude_kernel = 1 << 5
-    return record(ATTR, struct.pack(f'<II32xQ80x{len(ids)}Q', PT_PMU, 128, exclude_kernel, *ids))
+    sample_time, exclude_kernel = 1 << 2, 1 << 5
+    return record(ATTR, struct.pack(f'<IIQ8xQ8xQ80x{len(ids)}Q', PT_PMU, 128, TSC_TERM, sample_time, exclude_kernel, *ids))
 
 
 def header():
-    return b'PERFILE2' + struct.pack('<Q', 16) + event() + record(AUXTRACE_INFO, struct.pack('<IIQ72x', 1, 0, PT_PMU))
+    """A tick of the TSC is a nanosecond."""
+    info = struct.pack('<II6Q32x', 1, 0, PT_PMU, 0, 1, 0, 1, TSC_TERM)
+    return b'PERFILE2' + struct.pack('<Q', 16) + event() + record(AUXTRACE_INFO, info)
 
 
 def mapping(path, start=BASE, build_id=b''):
@@ -57,6 +59,15 @@ def places(paths):
 def maps(path, offset='0', build_id=''):
     """The code at this offset of a file runs."""
     return [mapping(path, build_id=bytes.fromhex(build_id)), visits(BASE + int(offset, 0))]
+
+
+def timed(*steps):
+    """Each step is TIME:ADDRESS. Tracing comes on at the first, and indirect branches lead to the others."""
+    packets = SYNC
+    for index, step in enumerate(steps):
+        time, address = (int(number, 0) for number in step.split(':'))
+        packets += b'\x19' + time.to_bytes(7, 'little') + (b'\x6d' if index else b'\x71') + address.to_bytes(6, 'little')
+    return [piece(packets + b'\x01')]
 
 
 def image(kind, number, tail=b''):
@@ -118,4 +129,4 @@ def many(what, count):
 
 
 sys.stdout.buffer.write(header())
-sys.stdout.buffer.writelines({story.__name__: story for story in (maps, holds, shares, many)}[sys.argv[1]](*sys.argv[2:]))
+sys.stdout.buffer.writelines({story.__name__: story for story in (maps, timed, holds, shares, many)}[sys.argv[1]](*sys.argv[2:]))

@@ -71,6 +71,8 @@ sum_last_column() {
 		.max_ns == $ns[99] and .total_ns == ($ns | add) and
 		((.p50_ns - $ns[49]) | fabs) <= $ns[49] / 64 and ((.p99_ns - $ns[98]) | fabs) <= $ns[98] / 64' latency.json
 
+	assert_equal "$(decode latency --function serve | awk '/#/ { calls += $(NF - 1) } END { print calls }')" 100
+
 	run decode calls --function serve --min-duration 50ms
 	assert_line --regexp '   usleep \(tail call\)$'
 	start=$(awk '$3 == "usleep" { print $1 }' <<<"$output")

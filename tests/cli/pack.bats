@@ -56,6 +56,8 @@ setup_file() {
 	assert_equal "$(build_id "root/$GONE")" "$ID"
 	cmp <(objdump -dl "root/$GONE" | tail -n +3) <(objdump -dl "$BUILT" | tail -n +3)
 	assert_finds_lines "$BARE" --symfs root
+	grep -qF '%d %p' "$BUILT"
+	refute grep -qF '%d %p' "root/$GONE" # a trace holds no program data
 	perf script -i "$WHOLE" --symfs root --itrace=c -F addr,sym | grep -q run_generated
 
 	run -0 ptdecode "$WHOLE" --extract root

@@ -113,6 +113,27 @@ refuses() {
 	assert_line --regexp '^\[unknown callers\];code[^;]* \(guessed\) 4$'
 }
 
+@test "a clock that steps back makes no call end before it starts" {
+	printf '\xff\xd0\xff\xe0\xc3' >code # call rax; jmp rax; ret
+	python3 "$BATS_TEST_DIRNAME/forge.py" timed 5000:0x1000 9000:0x1004 7000:0x1002 9500:0x1000 9600:0x1004 9900:0x1002 >back.data
+	run -0 ptdecode back.data "${RAW[@]}" --format calls --json --strict --verify
+	assert_equal "$(jq -sc '[(map(.time) | . == sort), map(select(.kind == "return").duration_ns)]' <<<"$output")" \
+		'[true,[0,300]]'
+	ptdecode back.data "${RAW[@]}" --format perfetto -o back.pftrace
+}
+
+@test "an erratum follows from the CPU and the filters, --pack keeps both, and an unknown CPU is no obstacle" {
+	# Under SKL014 the TIP.PGD for a direct jump out of the range has no address. The code is "jmp .+2; nop; jmp rax".
+	printf '\xeb\x00\x90\xff\xe0' >code
+	{ head -c 27 whole.pt && printf '\x01'; } >left.pt
+	local filter=(--filter:addr0_cfg 1 --filter:addr0_a 0x1000 --filter:addr0_b 0x1001)
+	assert_equal "$(ptdecode left.pt "${RAW[@]}" "${filter[@]}" --cpu 6/250/1 --format ips | wc -l)" 3
+	for cpu in 6/94/3 6/0x8c; do
+		ptdecode left.pt "${RAW[@]}" "${filter[@]}" --cpu $cpu --pack -o packed.bin
+		assert_equal "$(ptdecode packed.bin --format ips --verify)" 0000000000001000
+	done
+}
+
 @test "several traces, or a directory of them, add up" {
 	mkdir 'my traces'
 	cp whole.pt 'my traces/a.bin'

@@ -28,6 +28,8 @@ CRASH='.crash | "\(.signal) \(.culprit):\(.line) \(.stack[:(.stack | index("main
 	assert_report '.crash | "\(.address) \(.comm) \(.pid == .tid) \(.stack_complete)"' '0x0 report-endings true true'
 	assert_report '.last_calls[-1] | "\(.function) \(.ends_loop.repeats)"' 'step 1000'
 	assert_report '.last_lines[-1].line' "$(line_of 'guilty: segv')"
+	# The compiler moves part of the statement after the fault ahead of it.
+	assert_report "any(.last_lines[]; .line == $(line_of 'store(1)') + 1)" false
 
 	run ptdecode trace.bin
 	assert_line --regexp '^Crash +report-endings \(pid [0-9]+\) died of SIGSEGV at address 0x0$'
@@ -72,6 +74,12 @@ CRASH='.crash | "\(.signal) \(.culprit):\(.line) \(.stack[:(.stack | index("main
 	run ptdecode trace.bin
 	assert_line --regexp '^  goes_deep .* \(5,000 frames\)$'
 	assert [ "${#lines[@]}" -le 40 ]
+}
+
+@test "after a longjmp that fits several frames, the stack says that it is a guess" {
+	record_ending jump
+	assert_report '.crash | "\(.culprit) \(.stack_complete) \(.frames[2] | "\(.function) \(.guessed)")"' \
+		'store false jumps_back true'
 }
 
 @test "the report says where the other threads were" {

@@ -14,7 +14,7 @@ setup_file() {
 	run calls_by_name "$WHOLE"
 	assert_line '1 core::fmt::write'
 	assert_line '1 <till::Drawer>::open'
-	for name in 'shop::basket<int>::pay' _ZN4shop6basketIiE3payEv; do
+	for name in 'shop::basket<int>::pay'{,'()'} _ZN4shop6basketIiE3payEv; do
 		run ptdecode "$WHOLE" --format folded --function "$name"
 		assert_output --regexp '^shop::basket<int>::pay [0-9]+$'
 	done
@@ -98,6 +98,28 @@ setup_file() {
 		assert_equal "$(counts "$(printf app+0x%x "0x$start")" stripped.json)" "$(counts "$name" named.json)"
 	done
 	assert_equal "$(counts getpid@plt stripped.json)" '[1,3]'
+}
+
+@test "a name reaches no further than its symbol, and an ifunc's stub has the ifunc's" {
+	cat >stubs.s <<-'EOS'
+		.globl _start, chosen
+		.type _start, @function
+		_start: call chosen
+		.size _start, . - _start
+		ret
+		.type chosen, @gnu_indirect_function
+		chosen: ret
+		.size chosen, . - chosen
+	EOS
+	gcc -nostdlib -pie stubs.s -o stubs
+	local start
+	start=0x$(nm stubs | awk '$3 == "_start" { print $1 }')
+	forge maps "$PWD/stubs" "$start" >call.data
+	run -0 calls_by_name call.data
+	assert_line '1 chosen@plt'
+	forge maps "$PWD/stubs" $((start + 5)) >beyond.data
+	run -0 calls_by_name beyond.data
+	assert_output "$(printf '0 stubs+0x%x' $((start + 5)))"
 }
 
 @test "a separate debug file is found by build id, by its link, or through --elf" {

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <execinfo.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,6 +56,18 @@ KEPT static void goes_deep(int levels)
 		goes_deep(levels - 1);
 	else
 		faults();
+	sink = 0;
+}
+
+/* Every level calls setjmp, and no branch tells which of them the jump is to. */
+KEPT static void jumps_back(int levels)
+{
+	static jmp_buf places[3];
+	if (!levels)
+		longjmp(places[2], 1);
+	if (setjmp(places[levels]))
+		faults();
+	jumps_back(levels - 1);
 	sink = 0;
 }
 
@@ -126,6 +139,8 @@ int main(int argc, char **argv)
 		calls_null();
 	if (strcmp(ending, "deep") == 0)
 		goes_deep(5000);
+	if (strcmp(ending, "jump") == 0)
+		jumps_back(2);
 	if (strcmp(ending, "churn") == 0)
 		churns_then_faults();
 	step(0);
