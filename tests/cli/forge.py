@@ -1,120 +1,126 @@
 """Prints small traces in perf's pipe layout that no recorder would write. It shares no code with ptdecode."""
 import struct
 import sys
+from typing import Callable, Iterable, Sequence
+
+Records = Iterable[bytes]
 
 PID, BASE, MAPPING_SIZE, PT_PMU = 4242, 0x10000000, 0x4000, 8
-MMAP, COMM, FORK, MMAP2, SWITCH, ATTR, PRIVATE, AUXTRACE_INFO, AUXTRACE, COMPRESSED = 1, 3, 7, 10, 14, 64, 65, 70, 71, 81
+MMAP, COMM, FORK, MMAP2, SWITCH = 1, 3, 7, 10, 14
+ATTR, PRIVATE, AUXTRACE_INFO, AUXTRACE, COMPRESSED = 64, 65, 70, 71, 81
 IMAGE, IMAGE_RANGE, IMAGE_NAME, IMAGE_LINK = 4, 5, 6, 7
 FROM_USER, HAS_BUILD_ID, TSC_TERM = 2, 1 << 14, 1 << 10
 SYNC = b'\x02\x82' * 8 + b'\x99\x01\x02\x23'
 NOP_AND_JUMP = b'\x90\xff\xe0'
 
 
-def padded(data):
+def padded(data: bytes) -> bytes:
     return data + bytes(-len(data) % 8)
 
 
-def text(name):
+def text(name: str) -> bytes:
     return padded(name.encode() + b'\0')
 
 
-def record(kind, body=b'', misc=0):
+def record(kind: int, body: bytes = b'', misc: int = 0) -> bytes:
     return struct.pack('<IHH', kind, misc, 8 + len(body)) + body
 
 
-def private(kind, body, tail=b''):
+def private(kind: int, body: bytes, tail: bytes = b'') -> bytes:
     return record(PRIVATE, struct.pack('<4sHHII', b'ptd!', kind, len(body), len(tail), 0) + body + padded(tail))
 
 
-def event(ids=()):
+def event(ids: Sequence[int] = ()) -> bytes:
     sample_time, exclude_kernel = 1 << 2, 1 << 5
-    return record(ATTR, struct.pack(f'<IIQ8xQ8xQ80x{len(ids)}Q', PT_PMU, 128, TSC_TERM, sample_time, exclude_kernel, *ids))
+    attributes = struct.pack('<IIQ8xQ8xQ80x', PT_PMU, 128, TSC_TERM, sample_time, exclude_kernel)
+    return record(ATTR, attributes + struct.pack(f'<{len(ids)}Q', *ids))
 
 
-def header():
+def header() -> bytes:
     """A tick of the TSC is a nanosecond."""
     info = struct.pack('<II6Q32x', 1, 0, PT_PMU, 0, 1, 0, 1, TSC_TERM)
     return b'PERFILE2' + struct.pack('<Q', 16) + event() + record(AUXTRACE_INFO, info)
 
 
-def mapping(path, start=BASE, build_id=b''):
+def mapping(path: str, start: int = BASE, build_id: bytes = b'') -> bytes:
     return record(MMAP2, struct.pack('<iiQQQI20sII', PID, PID, start, MAPPING_SIZE, 0, len(build_id), build_id, 5, 2) +
                   text(path), FROM_USER | (HAS_BUILD_ID if build_id else 0))
 
 
-def piece(packets, tid=PID):
+def piece(packets: bytes, tid: int = PID) -> bytes:
     packets = padded(packets)
     return record(AUXTRACE, struct.pack('<QQQIiiI', len(packets), 0, 0, 0, tid, -1, 0)) + packets
 
 
-def visits(*addresses):
+def visits(*addresses: int) -> bytes:
     """Tracing comes on at each address, and goes off at the first branch after it."""
     return piece(SYNC + b''.join(b'\x71' + address.to_bytes(6, 'little') + b'\x01' for address in addresses))
 
 
-def places(paths):
-    return [BASE + index * MAPPING_SIZE for index in range(len(paths))]
+def places(count: int) -> range:
+    return range(BASE, BASE + count * MAPPING_SIZE, MAPPING_SIZE)
 
 
-def maps(path, offset='0', build_id=''):
+def maps(path: str, offset: str = '0', build_id: str = '') -> Records:
     """The code at this offset of a file runs."""
     return [mapping(path, build_id=bytes.fromhex(build_id)), visits(BASE + int(offset, 0))]
 
 
-def timed(*steps):
+def timed(*steps: str) -> Records:
     """Each step is TIME:ADDRESS. Tracing comes on at the first, and indirect branches lead to the others."""
     packets = SYNC
     for index, step in enumerate(steps):
         time, address = (int(number, 0) for number in step.split(':'))
-        packets += b'\x19' + time.to_bytes(7, 'little') + (b'\x6d' if index else b'\x71') + address.to_bytes(6, 'little')
+        packets += b'\x19' + time.to_bytes(7, 'little')
+        packets += (b'\x6d' if index else b'\x71') + address.to_bytes(6, 'little')
     return [piece(packets + b'\x01')]
 
 
-def image(kind, number, tail=b''):
+def image(kind: int, number: int, tail: bytes = b'') -> bytes:
     return private(kind, struct.pack('<QQ40x', number, len(NOP_AND_JUMP)), tail)
 
 
-def named(number, path):
+def named(number: int, path: str) -> bytes:
     return private(IMAGE_NAME, struct.pack('<QQ', number, 0), text(path))
 
 
-def holds(*paths):
+def holds(*paths: str) -> Records:
     """It embeds a file of three bytes under each path."""
     stored_zstd_frame = b'\x28\xb5\x2f\xfd\x20\x03\x19\x00\x00' + NOP_AND_JUMP
-    for number, (path, start) in enumerate(zip(paths, places(paths))):
+    for number, (path, start) in enumerate(zip(paths, places(len(paths)))):
         yield image(IMAGE, number) + private(IMAGE_RANGE, struct.pack('<QQQ', number, 0, 3), stored_zstd_frame)
         yield named(number, path) + mapping(path, start)
-    yield visits(*places(paths))
+    yield visits(*places(len(paths)))
 
 
-def shares(path):
+def shares(path: str) -> Records:
     """Its code is in a shared file, at this path from the trace's folder."""
     return [image(IMAGE_LINK, 1, text(path)), named(1, 'app'), *maps('app')]
 
 
-def inherited_mappings(count):
+def inherited_mappings(count: int) -> Records:
     each = 4096
-    yield from (mapping('app', start) for start in places(range(each)))
+    yield from (mapping('app', start) for start in places(each))
     for child in range(PID + 1, PID + 1 + -(-count // each)):
         yield record(FORK, struct.pack('<iiiiQ', child, PID, child, PID, 0))
 
 
-def repeated(data, count):
+def repeated(data: bytes, count: int) -> Records:
     batch = 4096
     yield from (data * batch for _ in range(count // batch))
     yield data * (count % batch)
 
 
-def compressed_records(count):
+def compressed_records(count: int) -> Records:
     """As from perf record -z, in blocks that each repeat one byte for 128 KiB."""
     yield record(COMPRESSED, b'\x28\xb5\x2f\xfd\x00\x58')
     yield from repeated(record(COMPRESSED, b'\x02\x00\x10\x50' * 256), count // (256 << 17) + 1)
 
 
-def many(what, count):
+def many(what: str, number: str) -> Records:
     """It has this many of something."""
-    count = int(count)
-    yield from {
+    count = int(number)
+    makers: dict[str, Callable[[], Records]] = {
         'events': lambda: repeated(event(), count - 1),
         'event ids': lambda: (event(range(first, min(first + 4096, count))) for first in range(0, count, 4096)),
         'rings': lambda: (piece(b'', PID + n) for n in range(1, count)),
@@ -124,9 +130,11 @@ def many(what, count):
         'inherited mappings': lambda: inherited_mappings(count),
         'records': lambda: repeated(record(SWITCH), count - 1),
         'unpacked bytes': lambda: compressed_records(count),
-    }[what]()
+    }
+    yield from makers[what]()
     yield piece(SYNC)
 
 
+STORIES: dict[str, Callable[..., Records]] = dict(maps=maps, timed=timed, holds=holds, shares=shares, many=many)
 sys.stdout.buffer.write(header())
-sys.stdout.buffer.writelines({story.__name__: story for story in (maps, timed, holds, shares, many)}[sys.argv[1]](*sys.argv[2:]))
+sys.stdout.buffer.writelines(STORIES[sys.argv[1]](*sys.argv[2:]))

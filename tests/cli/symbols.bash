@@ -1,4 +1,5 @@
 # For the tests of how ptdecode finds code and names.
+# shellcheck disable=SC2154 # run sets output and stderr
 load ../cli/common
 
 setup() {
@@ -52,7 +53,6 @@ assert_finds_lines() {
 }
 
 # assert_told TEXT...: one line on the last run's stderr has all of these, in order.
-# shellcheck disable=SC2154 # run sets stderr
 assert_told() {
 	local pattern
 	pattern=$(printf '\\Q%s\\E.*' "$@")

@@ -28,7 +28,8 @@ setup_file() {
 	assert [ "$(wc -l <decoded)" -gt 30 ]
 	while read -r address _; do
 		printf '%x\n' $((address - base))
-	done <decoded | addr2line -e "$BUILT" | sed 's/.*://; s/ .*//' | diff - <(cut -d' ' -f2 decoded)
+	done <decoded | addr2line -e "$BUILT" | sed 's/.*://; s/ .*//' >expected
+	cut -d' ' -f2 decoded | diff expected -
 }
 
 @test "a missing file is one message, with its build id and the flags that supply it" {
