@@ -17,17 +17,18 @@ start_benchmark() {
 	echo "$(sed -n 's/^model name\s*: //p' /proc/cpuinfo | head -n 1), $(nproc) CPUs"
 }
 
-# run_workload PROGRAM [WRAPPER...]
+# run_workload PROGRAM [WRAPPER...]: about 900 million instructions, or about a tenth of that with SHORT set.
 run_workload() {
-	local program=$1 cc1
+	local program=$1 cc1 tenths=10 unit=(ptdecode/flow/walker.c -O2)
 	shift
+	[[ ${SHORT:-} ]] && tenths=1 unit=(ptdecode/flow/heap.c -O1)
 	cc1=$(gcc -print-prog-name=cc1)
 	case $program in
-	gzip) head -c 4M "$cc1" | "$@" gzip ;;
-	python3) "$@" /usr/bin/python3 "$PTD_SOURCE/bench/workloads/mixed.py" 20 ;;
-	sqlite3) "$@" sqlite3 <"$PTD_SOURCE/bench/workloads/orders.sql" ;;
-	cc1) gcc -E -D_GNU_SOURCE -I "$PTD_SOURCE" "$PTD_SOURCE/ptdecode/flow/packet.c" |
-		"$@" "$cc1" -quiet -fpreprocessed -O2 -o /dev/stdout ;;
+	gzip) head -c $((400 * tenths))K "$cc1" | "$@" gzip ;;
+	python3) "$@" /usr/bin/python3 "$PTD_SOURCE/bench/workloads/mixed.py" $((2 * tenths)) ;;
+	sqlite3) "$@" sqlite3 -cmd ".parameter set @rows $((5500 * tenths))" <"$PTD_SOURCE/bench/workloads/orders.sql" ;;
+	cc1) gcc -E -D_GNU_SOURCE -I "$PTD_SOURCE" "$PTD_SOURCE/${unit[0]}" |
+		"$@" "$cc1" -quiet -fpreprocessed "${unit[1]}" -o /dev/stdout ;;
 	esac >/dev/null
 }
 

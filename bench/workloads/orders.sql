@@ -1,6 +1,6 @@
 -- Loads, indexes, joins and sorts a table in memory.
 CREATE TABLE orders(id INTEGER PRIMARY KEY, customer INTEGER, amount REAL, note TEXT);
-WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 30000)
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < @rows)
 INSERT INTO orders SELECT i, i * 7919 % 1009, i * 104729 % 9973 / 10.0, printf('order %x', i * 2654435761 % 1000003) FROM n;
 CREATE INDEX by_customer ON orders(customer);
 CREATE INDEX by_note ON orders(note);
