@@ -178,6 +178,7 @@ static int read_compressed(struct trace *trace, struct cursor packed, struct ptb
 {
 	if (!trace->unpacker && !(trace->unpacker = ZSTD_createDStream()))
 		return -ENOMEM;
+	trace->packed_bytes += packed.left;
 	ZSTD_inBuffer from = { packed.next, packed.left, 0 };
 	ZSTD_outBuffer to;
 	do {
@@ -187,7 +188,7 @@ static int read_compressed(struct trace *trace, struct cursor packed, struct ptb
 		if (ZSTD_isError(ZSTD_decompressStream(trace->unpacker, &to, &from)))
 			return FAIL(error, -EBADMSG, "%s has damaged compressed records", trace->facts.path);
 		trace->unpacked_bytes += to.pos - trace->unpacked.count;
-		if (unpacks_too_far(trace->offset, trace->unpacked_bytes))
+		if (unpacks_too_far(trace->packed_bytes, trace->unpacked_bytes))
 			return FAIL(error, -E2BIG, "%s unpacks to more than %d times its size, which is the limit",
 				    trace->facts.path, LIMIT_UNPACKED_RATIO);
 

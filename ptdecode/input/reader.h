@@ -128,7 +128,7 @@ struct trace {
 	bool damage_shown; /* as a break in some stream */
 	ZSTD_DStream *unpacker;
 	VEC(uint8_t) unpacked;
-	uint64_t unpacked_bytes;
+	uint64_t packed_bytes, unpacked_bytes;
 
 	VEC(struct perf_event_attr) events;
 	struct id_entry *event_ids;

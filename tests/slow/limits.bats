@@ -43,7 +43,7 @@ assert_limit() {
 @test "a file, or perf's compressed records, may unpack to 256 MiB or to 1,000 times their size" {
 	forge many 'unpacked bytes' $((200 << 20)) >trace.data
 	run -0 ptdecode trace.data --format stats
-	forge many 'unpacked bytes' $((1 << 40)) >trace.data
+	forge many 'unpacked bytes' $((300 << 20)) >trace.data
 	run -1 --separate-stderr ptdecode trace.data --format stats
 	assert_told 'unpacks to more than 1000 times its size'
 
