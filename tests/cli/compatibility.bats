@@ -20,6 +20,14 @@ assert_countdown() {
 	assert_countdown "$V1/hw.bin" # recorded in the rig
 }
 
+@test "so does one from the sample source, with as many samples as perf finds" {
+	run -0 ptdecode "$V1/sample.bin" --strict --format profile --json
+	assert_equal "$(jq -c '[.samples, .functions[0].name]' <<<"$output")" \
+		"[$(perf script -f -i "$V1/sample.bin" -G -F tid | wc -l),\"even\"]"
+	run -0 ptdecode "$V1/sample.bin"
+	assert_output --partial 'lift_off at countdown.c:32'
+}
+
 @test "a trace of a later major version is refused by name, and one of a later minor version is read" {
 	python3 "$BATS_TEST_DIRNAME/tracefile.py" version "$V1/soft.bin" 2 0 >major.bin
 	run -1 ptdecode major.bin
