@@ -279,7 +279,7 @@ static int apply_name(const char *root, struct counter *counter, char *name, str
 static int apply_head(const char *root, struct counter *counter, char *head, bool has_terms, struct ptbuf_error *error)
 {
 	if (has_terms && strlen(head) < sizeof(counter->pmu) && read_type(root, head, &counter->attr.type)) {
-		strcpy(counter->pmu, head);
+		memcpy(counter->pmu, head, strlen(head) + 1);
 		return 0;
 	}
 	int r = apply_name(root, counter, head, error);

@@ -10,7 +10,7 @@
 
 #define EMBED_TEXT(name, path)                                                                   \
 	__asm__(".pushsection .rodata\n" #name ":\n.incbin \"" path "\"\n.byte 0\n.popsection"); \
-	extern const char name[] __attribute__((visibility("hidden")))
+	extern const char(name)[] __attribute__((visibility("hidden")))
 
 EMBED_TEXT(page_html, "ptdecode/output/page.html");
 EMBED_TEXT(page_js, "ptdecode/output/page.js");

@@ -131,20 +131,20 @@ static bool select_moments(const struct trace *trace, const struct flow_options 
 {
 	size_t losses = trace_sample_loss_count(trace), samples = trace_sample_count(trace);
 	const struct perf_event_attr *event = chosen_event(trace);
-	if (!VEC_RESERVE(&moments->list, losses + samples))
-		return false;
 
 	for (size_t i = 0; i < losses; i++) {
 		const struct trace_sample_loss *loss = trace_sample_loss(trace, i);
-		if (!loss->time || is_in_window(options, loss->time, loss->duration))
-			moments->list.items[moments->list.count++] = (struct moment){ loss->time, i, NULL };
+		bool is_wanted = !loss->time || is_in_window(options, loss->time, loss->duration);
+		if (is_wanted && !VEC_PUSH(&moments->list, (struct moment){ loss->time, i, NULL }))
+			return false;
 	}
 	for (size_t i = 0; i < samples; i++) {
 		const struct trace_sample *sample = trace_sample(trace, i);
-		if (is_same_event(event, trace_event(trace, sample->event)) && is_in_window(options, sample->time, 0) &&
-		    (!options->tid || options->tid == sample->thread->tid))
-			moments->list.items[moments->list.count++] =
-				(struct moment){ sample->time, losses + i, sample };
+		bool is_wanted = is_same_event(event, trace_event(trace, sample->event)) &&
+				 is_in_window(options, sample->time, 0) &&
+				 (!options->tid || options->tid == sample->thread->tid);
+		if (is_wanted && !VEC_PUSH(&moments->list, (struct moment){ sample->time, losses + i, sample }))
+			return false;
 	}
 	VEC_SORT(&moments->list, compare_moments);
 	return true;
