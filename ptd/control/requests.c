@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "ptd/process.h"
 #include "ptd/session/recording.h"
 #include "ptd/session/session.h"
 
@@ -59,6 +60,9 @@ static int attach_target(struct session *session, const struct message *request,
 		return FAIL(error, -EINVAL, "a process must be given as a descriptor named pidfd");
 	if (attachment.pidfd < 0)
 		return session_start(session, error);
+	/* A unit that is named in the config may also have ptctl exec, and then waits here until it is traced. */
+	if (session_traces_in_unit(session, pidfd_pid(attachment.pidfd)))
+		return 0;
 	if (settings_have_target(&session->settings) && !session->settings.pid)
 		return FAIL(error, -EINVAL, "session '%s' has a target of its own, so no process can join it",
 			    session->name);

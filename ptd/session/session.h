@@ -125,6 +125,9 @@ int session_attach(struct session *session, const struct attachment *attachment,
 /* Starts on the unit, cgroup or CPUs in the settings. With none of them, the session waits for session_attach(). */
 int session_start(struct session *session, struct ptbuf_error *error);
 
+/* Whether the session follows a unit, and by now traces that process as a part of it. */
+bool session_traces_in_unit(struct session *session, pid_t pid);
+
 /* Lets go of the source and of all that watches the targets. */
 void session_detach(struct session *session);
 

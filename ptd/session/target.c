@@ -290,6 +290,16 @@ static void on_unit_process(void *context, pid_t pid)
 		sink_notice(session, "cannot trace process %d of %s: %s", pid, session->unit, error.message);
 }
 
+bool session_traces_in_unit(struct session *session, pid_t pid)
+{
+	if (!session->unit_watch)
+		return false;
+	unit_watch_catch_up(session->unit_watch);
+	session->source->type->drain(session->source, false);
+	const struct traced_process *process = history_find(&session->history, pid);
+	return pid > 0 && process && !process->has_ended;
+}
+
 static int start_on_unit(struct session *session, struct ptbuf_error *error)
 {
 	const char *unit = session->settings.unit, *suffix = strrchr(unit, '.') ?: "";

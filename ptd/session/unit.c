@@ -113,6 +113,13 @@ static int tell_of_processes(struct unit_watch *watch, struct ptbuf_error *error
 	return r;
 }
 
+void unit_watch_catch_up(struct unit_watch *watch)
+{
+	struct ptbuf_error error;
+	if (tell_of_processes(watch, &error) < 0)
+		log_line(LOG_WARNING, "%s may be missed when it next starts: %s", watch->unit, error.message);
+}
+
 /* Another unit's start is the only news that is of no interest. */
 static bool concerns_unit(const struct unit_watch *watch, const struct inotify_event *event)
 {
@@ -125,7 +132,6 @@ static int on_change(sd_event_source *source UNUSED, int fd, uint32_t events UNU
 {
 	struct unit_watch *watch = userdata;
 	_Alignas(struct inotify_event) char buffer[16 * (sizeof(struct inotify_event) + NAME_MAX + 1)];
-	struct ptbuf_error error;
 	bool changed = false;
 
 	ssize_t size = read(fd, buffer, sizeof(buffer));
@@ -134,8 +140,8 @@ static int on_change(sd_event_source *source UNUSED, int fd, uint32_t events UNU
 		changed |= concerns_unit(watch, event);
 		offset += sizeof(*event) + event->len;
 	}
-	if (changed && tell_of_processes(watch, &error) < 0)
-		log_line(LOG_WARNING, "%s may be missed when it next starts: %s", watch->unit, error.message);
+	if (changed)
+		unit_watch_catch_up(watch);
 	return 0;
 }
 

@@ -16,4 +16,8 @@ typedef void (*unit_process_callback)(void *context, pid_t pid);
  * returns. */
 int unit_watch_new(sd_event *loop, const char *unit, unit_process_callback callback, void *context,
 		   struct unit_watch **ret, struct ptbuf_error *error);
+
+/* Calls back for the unit's present processes, without waiting for news of them. */
+void unit_watch_catch_up(struct unit_watch *watch);
+
 void unit_watch_free(struct unit_watch *watch);
