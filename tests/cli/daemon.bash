@@ -4,7 +4,7 @@ load ../cli/soft
 teardown() {
 	local pid
 	for pid in "${started[@]}"; do
-		kill -KILL "$pid" 2>/dev/null && wait "$pid" 2>/dev/null || true
+		{ kill -KILL "$pid" && wait "$pid"; } 2>/dev/null || true
 	done
 	[[ ${BATS_TEST_COMPLETED:-} || ! -e ptd.log ]] || grep '^ptd: ' ptd.log | tail
 }
@@ -33,15 +33,23 @@ logged() {
 # Returns once ptd has taken or refused the config.
 reload() {
 	local before
-	before=$(grep -c 'the \(old \)\?config' ptd.log || true)
+	before=$(config_verdicts)
 	kill -HUP "$DAEMON"
-	has_answered() { (($(grep -c 'the \(old \)\?config' ptd.log) > before)); }
-	wait_until has_answered
+	wait_until has_more_config_verdicts_than "$before"
+}
+
+config_verdicts() {
+	grep -c 'the \(old \)\?config' ptd.log || true
+}
+
+has_more_config_verdicts_than() {
+	(($(config_verdicts) > $1))
 }
 
 # refused STATUS WORDS ARGUMENT...: ptctl prints one line, which has those words.
 refused() {
 	run "-$1" "${as[@]}" ptctl "${@:3}"
+	# shellcheck disable=SC2154 # run sets it
 	assert_equal "${#lines[@]}" 1
 	assert_output --partial -- "$2"
 }

@@ -174,6 +174,7 @@ example() {
 
 @test "every config key is in the manual" {
 	local word
+	# shellcheck disable=SC2013 # each line is one word
 	for word in $(sed -n 's/^\t{ "\([a-z-]*\)", .*/\1/p' "$PTD_SOURCE"/ptd/{config.c,session/settings.c}); do
 		grep -qF -e "*$word* =" "$PTD_SOURCE/man/ptd.conf.5.scd" || fail "$word is missing"
 	done

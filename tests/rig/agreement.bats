@@ -60,6 +60,7 @@ record_with_ptctl() {
 	assert_same_instructions 3
 }
 
+# bats test_tags=full
 @test "a snapshot of a ring that wrapped: the same instructions" {
 	PERF_CPUS=0 perf_record -e intel_pt/noretcomp,psb_period=0/u -Se -m ,2 --
 	assert_same_instructions 1

@@ -4,7 +4,7 @@
 load rig
 load capture
 
-RING_BYTES=16384
+export RING_BYTES=16384
 
 # A real CPU would fill so small a ring before anyone could wake.
 small_ring() {
@@ -90,6 +90,7 @@ assert_families_are_exact() {
 	assert_fib_per_thread trace.bin 10
 }
 
+# bats test_tags=full
 @test "families are exact on Broadwell" {
 	assert_families_are_exact broadwell
 }
@@ -128,14 +129,28 @@ assert_families_are_exact() {
 	assert_fib_per_thread trace.bin 19
 }
 
+# Untraced, the guest is a thousand times faster, so any fixed amount of work could vanish in one gap.
+spin_through_rings() {
+	start_daemon
+	start_target "$STEPS" cpu=1 spin wait
+	ptctl start spinning --pid "$target" --source hw --mode full --embed none --size "$RING_BYTES" \
+		-e intel_pt/noretcomp/u -o trace.bin
+	wait_until has_drained spinning $((5 * RING_BYTES))
+	ptctl stop spinning
+}
+
+has_drained() {
+	(($(ptctl status "$1" --json | grep -oP '"bytes": *\K\d+') >= $2))
+}
+
 # bats test_tags=full
 @test "with interrupts lost and no address ranges, each flush is a reported gap" {
 	personality lost-interrupts no-ranges
-	run -0 in_guest record "$(small_ring)" -e intel_pt/noretcomp/u -- "$STEPS" cpu=1 fib=20
+	run -0 in_guest spin_through_rings
 	assert_output --partial "each flush is a gap"
 	assert_trace_fills_rings 4
 	assert_gaps trace.bin 'tracing-off|ring-full'
-	(($(calls trace.bin fib) <= $(calls_of 20) && $(calls trace.bin fib) > $(calls_of 20) / 4))
+	(($(calls trace.bin other) > 1000))
 }
 
 # bats test_tags=full

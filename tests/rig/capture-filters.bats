@@ -76,7 +76,8 @@ attach_with_filter() {
 # bats test_tags=full
 @test "a function on the first byte of a mapped segment is traced from that byte" {
 	personality skylake
-	aligned=$(steps -static -ffunction-sections -Wl,--unique=.text.fib,--section-start=.text.fib=0x2000000)
+	echo 'SECTIONS { .first : ALIGN(4096) { *(.text.fib) } } INSERT BEFORE .init;' >fib-first.ld
+	aligned=$(steps -static -ffunction-sections -Wl,-T,fib-first.ld)
 	in_guest attach_with_filter "$aligned"
 	grep -q pinned notice.log
 	assert_equal "$(functions_run trace.bin)" fib

@@ -40,6 +40,7 @@ assert_recovers_on_cpu() {
 	assert_pattern '.bytes >= 2 * 1024 * 1024 and .jumps >= 1 and .unreported_jumps == 0 and .repeats == 0'
 }
 
+# bats test_tags=full
 @test "tracing resumes on CPU 0 after ptd was stopped, and the loss is a gap" {
 	personality feed
 	assert_recovers_on_cpu 0

@@ -121,6 +121,7 @@ exec_setuid() {
 	record -- "$STEPS" fib=10 exec=./privileged other=10
 }
 
+# bats test_tags=full
 @test "tracing that the kernel ends at a setuid exec is reported" {
 	personality skylake
 	need_guest

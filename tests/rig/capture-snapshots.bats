@@ -75,6 +75,7 @@ assert_pause_is_a_gap() {
 	assert_equal "$(calls trace.bin fib) $(calls trace.bin other)" "$(($(calls_of 10) + $(calls_of 12))) 0"
 }
 
+# bats test_tags=full
 @test "a pause is a gap in full mode, and nothing around it is lost" {
 	assert_pause_is_a_gap --mode full -o trace.bin
 }

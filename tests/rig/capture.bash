@@ -107,6 +107,7 @@ start_target() {
 	mkfifo input output
 	exec {to_target}<>input {from_target}<>output
 	"$@" <input >output &
+	# shellcheck disable=SC2034 # used by the tests
 	target=$!
 	await_target
 }

@@ -112,7 +112,6 @@ end_by_signals() {
 
 outgrow_cgroup() {
 	local cgroup=/sys/fs/cgroup/hog.$BASHPID
-	echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 	mkdir $cgroup
 	echo 8M >$cgroup/memory.max
 	spawn "$CRASHES" hog
@@ -178,6 +177,7 @@ without_bpf() {
 	[[ ! -e trace.bin ]] || cp trace.bin "$OLDPWD"
 }
 
+# bats test_tags=full
 @test "without BPF the exit status still triggers, and call: is refused with the cause" {
 	need_guest
 	run -0 guest without_bpf --on crash -- "$CRASHES" at-once

@@ -22,7 +22,7 @@ wait_for_job() {
 		read -r -t 1 _ <>"$PTD_RIG_GUEST/line.out" && continue
 		if ((SECONDS > deadline)) || ! kill -0 "$PTD_RIG_QEMU" 2>/dev/null; then
 			echo "the guest did not finish in time, or stopped:" >>"$job/stderr"
-			tail -n 30 "$PTD_RIG_GUEST/console" >>"$job/stderr"
+			tail -n 10 "$PTD_RIG_GUEST/console" >>"$job/stderr"
 			return 124
 		fi
 	done
@@ -47,13 +47,15 @@ guest() {
 	return $status
 }
 
-# wait_until COMMAND...: for use inside a guest function, whose time limit bounds it.
+# wait_until COMMAND...: for use inside a guest function. It gives up before the host does, so that a failed test's
+# job does not live on into the next test.
 wait_until() {
-	local silence
+	local silence deadline=$((SECONDS + ${GUEST_SECONDS:-300} / 2))
 	"$@" && return
 	# Starting `sleep` would take the guest as long as the nap.
 	exec {silence}<> <(:)
 	until "$@"; do
+		((SECONDS < deadline)) || { echo "gave up waiting for: $*" >&2 && return 1; }
 		read -r -t 0.1 -u "$silence" _ || true
 	done
 	exec {silence}<&-

@@ -39,7 +39,8 @@ start_steps() {
 
 finish_steps() {
 	[[ $1 == full ]] || ptctl snapshot test
-	collect_traces 1
+	ptctl stop test
+	copy_traces
 }
 
 # take_cpu_away MODE [cgroup]: fib(10) runs on CPU 2, on CPU 1 while CPU 2 is offline, and on CPU 2 again.
@@ -97,6 +98,7 @@ bring_cpu_in() {
 	finish_steps full
 }
 
+# bats test_tags=full
 @test "a process's trace has what ran on a CPU that was offline at the start, or a gap" {
 	guest bring_cpu_in
 	assert_all_or_gap 2

@@ -17,6 +17,7 @@ assert_exact_on() {
 	(($(count_packets MTC) > 0 && $(count_packets TMA) > 0 && $(count_packets FUP) > $(count_packets PSB)))
 }
 
+# bats test_tags=full
 @test "perf reads CYC and PTWRITE" {
 	need_guest
 	personality skylake
@@ -29,6 +30,7 @@ assert_exact_on() {
 	assert_line --index 1 --regexp 'payload: 0x1122334455667788 .* main'
 }
 
+# bats test_tags=full
 @test "perf goes on after OVF, and finds nothing else wrong" {
 	personality overflow
 	perf_record -e intel_pt//u --per-thread --

@@ -25,7 +25,6 @@ install_ptd() {
 
 	write_unit flaky "ExecStart=$CRASHES when-told" StandardInput=file:/run/flaky.input Restart=on-failure User=user1
 	write_unit doomed "ExecStart=$PTD_PREFIX/bin/ptctl exec doomed -- $CRASHES at-once"
-	# shellcheck disable=SC2016 # for systemd to expand
 	write_unit steady Type=notify "ExecStart=$PTD_PREFIX/bin/ptctl exec steady -- /opt/service" \
 		'ExecReload=kill -HUP $MAINPID' "StandardOutput=truncate:$SCRATCH/output" User=user1 SupplementaryGroups=ptd
 	printf '%s\n' '[session doomed]' 'unit = doomed.service' 'size = 256K' >"$DROP_INS/doomed.conf"
@@ -55,8 +54,11 @@ main_pid() {
 
 # await_journal COUNT PATTERN: prints that many lines of ptd's that match, once they are there.
 await_journal() {
-	grep -m "$1" -E "$2" < <(exec journalctl -u ptd --follow --lines all --output cat)
+	local journal
+	exec {journal}< <(exec journalctl -u ptd --follow --lines all --output cat)
+	grep -m "$1" -E "$2" <&"$journal"
 	kill $!
+	exec {journal}<&-
 }
 
 crash_three_times() {
@@ -68,7 +70,7 @@ crash_three_times() {
 		await_journal $crash 'flaky: attached' >&2
 		if ((crash == 2)); then
 			systemctl start doomed
-			ptctl record --source hw -o recorded.trace -- $CRASHES survive
+			ptctl record --source hw -o recorded.trace -- "$CRASHES" survive
 		fi
 		go
 	done
@@ -135,7 +137,7 @@ reload_config() {
 }
 
 sandboxed_triggers() {
-	cp $CRASHES /tmp/short-lived
+	cp "$CRASHES" /tmp/short-lived
 	ptctl record --name sandboxed --source "$1" --mode snapshot --on call:recover -o trace.bin -- /tmp/short-lived survive
 }
 
@@ -158,7 +160,7 @@ switches_of() {
 wake_by_socket() {
 	local daemon before
 	systemctl stop ptd.service
-	spawn $CRASHES when-told
+	spawn "$CRASHES" when-told
 	wait_until is_reading_input "$pid"
 	ptctl start quiet --pid "$pid" >&2
 	ptctl stop doomed >&2
@@ -199,12 +201,12 @@ spawn_as() {
 
 overreach() {
 	local own setuid trace
-	install -m 4755 -o user1 $CRASHES /opt/setuid
+	install -m 4755 -o user1 "$CRASHES" /opt/setuid
 	spawn_as user2 /opt/setuid
 	setuid=$pid
-	spawn_as user2 $CRASHES
+	spawn_as user2 "$CRASHES"
 	own=$pid
-	spawn_as user1 $CRASHES
+	spawn_as user1 "$CRASHES"
 	as user1 ptctl start private --pid "$pid" --size 64K
 	trace=$(as user1 ptctl snapshot private)
 	as user1 ptctl traces | grep -q private

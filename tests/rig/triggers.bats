@@ -55,6 +55,7 @@ serve_requests() {
 	(($(calls_in 1.bin handle_request) > 0))
 }
 
+# bats test_tags=full
 @test "more triggers than there are breakpoints are refused, with the count" {
 	run guest attach "--on slow:serve:1s --on slow:handle_request:1s --on call:wait_for_disk" "$REQUESTS"
 	assert_failure

@@ -293,7 +293,8 @@ int attach_cpu_wide(struct hw *hw, struct ptbuf_error *error)
 	int r = add_first_taps(hw, hw->request->cgroup_fd, false, added, error);
 	if (r == -ENOENT && hw->scope == PTBUF_SCOPE_CGROUP)
 		return FAIL(error, r,
-			    "that cgroup has no perf_event controller: if cgroup v1 holds it, name a cgroup there");
+			    "that cgroup has no perf_event controller: if cgroup v1 holds it, name a cgroup there; "
+			    "otherwise enable any controller in the root's cgroup.subtree_control");
 	if (r < 0)
 		return r;
 	enable_taps(hw, added, false);

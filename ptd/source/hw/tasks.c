@@ -85,7 +85,8 @@ void tasks_observe_running(struct hw *hw, const struct trace_sample_id *id)
 	pid_t pid = id->pid;
 	if (hw->scope != PTBUF_SCOPE_CGROUP || pid <= 0 || tasks_find(hw, pid) || tasks_find(hw, id->tid))
 		return;
-	/* Switches can come after their process's EXIT. Taken for a newcomer, it would lose the mappings that it had. */
+	/* Switches can come after their process's EXIT. Taken for a newcomer, it would lose the mappings that it had.
+	 */
 	if (process_has_memory(pid) && tasks_add(hw, pid, pid))
 		sink_running_process(hw->session, pid);
 }
