@@ -154,6 +154,7 @@ const struct mapping *image_mapping(struct image *image, uint64_t start, uint64_
 {
 	struct mapping_key key = { start, end, file_offset };
 	struct interned_mapping *mapping;
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
 	HASH_FIND(hh, image->mappings, &key, sizeof(key), mapping);
 	if (mapping)
 		return &mapping->public;
@@ -165,6 +166,7 @@ const struct mapping *image_mapping(struct image *image, uint64_t start, uint64_
 		.public = { .start = start, .end = end, .file_offset = file_offset, .image = image }, .key = key
 	};
 	set_bias(&mapping->public);
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
 	HASH_ADD(hh, image->mappings, key, sizeof(key), mapping);
 	if (mapping->hh.tbl)
 		return &mapping->public;

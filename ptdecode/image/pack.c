@@ -57,7 +57,8 @@ static int add_file(struct packer *packer, const struct elf_file *file, struct f
 		    uint64_t inode, struct ptbuf_error *error)
 {
 	struct trace_record_image_name record = { ++packer->last_id, inode };
-	if (file->elf && file->path) {
+	/* What dwz shares is all DWARF, and has no segment in which embed_image() would find its build id. */
+	if (file->elf && file->path && (file->segments.count || elf_file_find_section(file, ".text", NULL))) {
 		struct ptbuf_error cause = { "it has gone" };
 		AUTO(closep) int fd = open_regular_file(file->path);
 		if (fd < 0 || embed_image(fd, packer->last_id, EMBED_ALL, &packer->records, &cause) < 0)

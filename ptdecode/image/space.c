@@ -102,6 +102,7 @@ static bool agrees(const struct mapping *old, const struct mapping *new)
 static int remember_file(struct spaces *spaces, struct mapped_file file)
 {
 	struct seen_file *seen;
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
 	HASH_FIND(hh, spaces->files_seen, &file, sizeof(file), seen);
 	if (seen)
 		return 0;
@@ -111,6 +112,7 @@ static int remember_file(struct spaces *spaces, struct mapped_file file)
 		return -ENOMEM;
 	}
 	seen->file = file;
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
 	HASH_ADD(hh, spaces->files_seen, file, sizeof(file), seen);
 	return seen->hh.tbl ? 0 : -ENOMEM;
 }
@@ -249,10 +251,10 @@ int spaces_place_range(struct spaces *spaces, struct image *image, uint64_t star
 		const struct mapping *mapping = image_mapping(image, start, start + size, offset);
 		return mapping ? layer_put(&spaces->guest.layer, mapping) : -ENOMEM;
 	}
-	const struct placement *last = spaces->placements.count ? VEC_LAST(&spaces->placements) : NULL;
 	struct placement placement = { image_mapping(image, start, start + size, offset),
-				       last && last->mapping->image == image ? last->inode
-									     : UINT64_MAX - spaces->files.count };
+				       UINT64_MAX - spaces->files.count };
+	if (spaces->placements.count && VEC_LAST(&spaces->placements)->mapping->image == image)
+		placement.inode = VEC_LAST(&spaces->placements)->inode;
 	if (!placement.mapping || !VEC_PUSH(&spaces->placements, placement) ||
 	    remember_file(spaces, (struct mapped_file){ image, placement.inode }) < 0)
 		return -ENOMEM;

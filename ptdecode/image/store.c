@@ -165,7 +165,7 @@ int image_store_add_raw(struct image_store *store, const char *argument, struct 
 	if (r >= 0 && !given.has_base)
 		r = FAIL(error, -EINVAL, "--raw %s needs an address: write FILE[:FROM[-TO]]:BASE", path);
 	r = r ?: split_file_range(path, &range, error) ?: open_given(path, &file, error);
-	if (r < 0)
+	if (r || !file)
 		return r;
 
 	size_t size = contents_all(file->contents).left;

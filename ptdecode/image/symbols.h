@@ -26,7 +26,7 @@ struct symbols {
 	VEC(char *) owned_names;
 };
 
-int symbols_read_table(struct symbols *symbols, const struct elf_file *file, const char *section);
+int symbols_read_table(struct symbols *symbols, const struct elf_file *file, const char *name);
 int symbols_read_sections(struct symbols *symbols, const struct elf_file *file);
 int symbols_read_eh_frame(struct symbols *symbols, const struct elf_file *file);
 

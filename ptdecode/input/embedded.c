@@ -153,7 +153,7 @@ static const struct embedded_file *recorded_copy(const struct trace *trace, cons
 const struct embedded_file *trace_embedded_file(const struct trace *trace, const struct code_change *change)
 {
 	const struct file_name *name = find_name(trace, change->path);
-	if (!name)
+	if (!name || !trace->files.items)
 		return NULL;
 	const struct embedded_file *recorded = recorded_copy(trace, name, change);
 	const struct build_id *id = recorded ? &recorded->build_id : &change->build_id;

@@ -182,7 +182,7 @@ int perf_file_open(struct trace *trace, struct ptbuf_error *error);
 int perf_file_read_batch(struct trace *trace, struct ptbuf_error *error);
 
 /* perf_header.c */
-int perf_read_attr(struct trace *trace, struct cursor attr, struct cursor ids);
+int perf_read_attr(struct trace *trace, struct cursor bytes, struct cursor ids);
 int perf_read_feature(struct trace *trace, uint64_t feature, struct cursor bytes);
 int perf_read_build_id(struct trace *trace, struct cursor record);
 void perf_read_auxtrace_info(struct trace *trace, struct cursor record);

@@ -129,10 +129,12 @@ int samples_read(struct trace *trace, struct perf_event_header header, struct cu
 /* The kernel's count of lost samples and our record of the same loss make one. */
 int samples_add_loss(struct trace *trace, struct trace_sample_loss loss)
 {
-	struct trace_sample_loss *last = trace->sample_losses.count ? VEC_LAST(&trace->sample_losses) : NULL;
-	if (last && last->time == loss.time && last->cause == loss.cause && last->count && !loss.count) {
-		last->duration = loss.duration;
-		return 0;
+	if (trace->sample_losses.count && !loss.count) {
+		struct trace_sample_loss *last = VEC_LAST(&trace->sample_losses);
+		if (last->time == loss.time && last->cause == loss.cause && last->count) {
+			last->duration = loss.duration;
+			return 0;
+		}
 	}
 	trace->kept_records++;
 	return VEC_PUSH(&trace->sample_losses, loss) ? 0 : -ENOMEM;

@@ -19,6 +19,18 @@ setup_file() {
 	cmp packed.bin again.bin
 }
 
+@test "DWARF that dwz has shared is read, named when it is missing, and packed" {
+	command -v dwz >/dev/null || skip "install dwz to test shared DWARF"
+	cp "$BUILT" app
+	cp "$BUILT" twin
+	dwz --multifile "$PWD/shared.debug" app twin
+	ptdecode "$BARE" --elf app --pack -o packed.bin
+	rm shared.debug
+	assert_finds_lines packed.bin
+	run -0 --separate-stderr ptdecode "$BARE" --elf app
+	assert_told 'no source lines' "they need $PWD/shared.debug (build id"
+}
+
 @test "--pack says what it could not find, and a second --pack adds it" {
 	run -0 --separate-stderr ptdecode "$BARE" --pack -o first.bin
 	assert_told "no code for $GONE (build id $ID)"
