@@ -113,7 +113,7 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	each sample of the second event. It needs snapshot mode and the *hw* source.
 
 *--topdown*
-	Also counts where the CPU's pipeline slots go, for *status* and the report. It needs Ice Lake or later.
+	Also counts where the CPU's pipeline slots go, for *status* and the report. It needs Ice Lake, Tremont or later.
 
 *-o*, *--output* _file_
 	Write there, not to _trace.bin_ or the spool; *-* is standard output. An older file is replaced only once there

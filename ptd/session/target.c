@@ -132,6 +132,11 @@ static int try_source(struct session *session, const struct source_type *type, c
 	if (session->request.topdown && type->slows_target)
 		return FAIL(error, -ENODEV, "--topdown would measure Valgrind: use the hw or the sample source");
 	int r = type->open(session, session->daemon->loop, &session->request, &session->source, error);
+	const char *event = session->request.event;
+	if (r == -EINVAL && type != &sample_source && event && !strstr(event, "intel_pt")) {
+		struct ptbuf_error reason = *error;
+		r = FAIL(error, r, "%s; or sample it with --source sample", reason.message);
+	}
 	if (r >= 0 && session->filters && session->filters->count > 0)
 		r = type->set_filters(session->source, session->filters->items, session->filters->count, error);
 	if (r >= 0 && target)

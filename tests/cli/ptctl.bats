@@ -30,7 +30,8 @@ load daemon
 	refused 127 'No such file' record -- missing-from-path
 	refused 126 'Permission denied' record -- ./trace.bin
 	refused 125 'cannot write' record -o missing/trace.bin -- touch ran
-	refused 125 ptw record --source soft -e intel_pt/ptw/u -- touch ran
+	refused 125 'trace the kernel' record --source soft -e intel_pt//k -- touch ran
+	refused 125 'or sample it with --source sample' record -e cpu-clock -- touch ran
 	assert_equal "$(ls -A) $(<trace.bin)" 'trace.bin old'
 }
 
