@@ -191,8 +191,10 @@ static int read_last_span(struct trace *trace, uint64_t end, struct cursor rest,
 		return r;
 
 	bool is_ours = trace->facts.origin == TRACE_FROM_PTD;
+	bool has_only_setup = trace->is_pipe_layout && trace->has_pt && !trace->kept_records;
 	return finish(trace,
-		      (!is_nonsense && end < available) || (!trace->is_pipe_layout && available < trace->limit) ||
+		      has_only_setup || (!is_nonsense && end < available) ||
+			      (!trace->is_pipe_layout && available < trace->limit) ||
 			      (is_ours && !trace->has_end_mark && !trace->damaged_bytes) || input_fault(trace->input),
 		      error);
 }

@@ -173,7 +173,10 @@ static int on_event(void *context, const struct flow_event *event)
 	struct branches *branches = context;
 	bool ends_flow = event->type == FLOW_EVENT_DISABLED || event->type == FLOW_EVENT_INTERRUPTED;
 	bool is_gap = event->type == FLOW_EVENT_GAP || event->type == FLOW_EVENT_OLDEST;
-	if (ends_flow || (event->type == FLOW_EVENT_GAP && event->gap->cause == FLOW_GAP_MISSING_CODE))
+	/* The gap is at the branch itself when that is a return to a call in missing code, whose target is unknown. */
+	bool names_target = event->type == FLOW_EVENT_GAP && event->gap->cause == FLOW_GAP_MISSING_CODE &&
+			    event->ip != branches->current->place.ip;
+	if (ends_flow || names_target)
 		complete_pending(branches, event->ip);
 	else if (is_gap)
 		branches->current->branch = FLOW_NO_BRANCH;
