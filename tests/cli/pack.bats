@@ -20,7 +20,6 @@ setup_file() {
 }
 
 @test "DWARF that dwz has shared is read, named when it is missing, and packed" {
-	command -v dwz >/dev/null || skip "install dwz to test shared DWARF"
 	cp "$BUILT" app
 	cp "$BUILT" twin
 	dwz --multifile "$PWD/shared.debug" app twin
