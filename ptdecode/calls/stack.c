@@ -217,9 +217,8 @@ static void interrupt(struct stacks *stacks, const struct flow_event *event)
 {
 	struct thread_state *thread = stacks->current;
 	bool aborted = thread->stop == STOP_ABORTED;
-	thread->stack.ip = event->ip;
-	thread->stack.in_system_call = false;
-	if (!event->target) {
+	stop_in_kernel(thread, event->ip, false);
+	if (is_unseen_kernel(stacks, event->target)) {
 		thread->stop = aborted ? STOP_ABORTED : STOP_IN_KERNEL;
 		return;
 	}
@@ -239,6 +238,37 @@ static void leave_filters(struct stacks *stacks)
 	stacks->current->stop = STOP_OUTSIDE;
 	stacks->current->stack.outside_filters = true;
 	stacks->current->first_callers_closed = true;
+}
+
+/* A guest's calls are not the host's, which goes on where it left off. */
+static void change_side(struct stacks *stacks, bool to_guest)
+{
+	struct thread_state *thread = stacks->current;
+	struct host_place host = TAKE_AND_SET(thread->host, (struct host_place){ 0 });
+	if (to_guest) {
+		thread->host = (struct host_place){ frames_of(stacks)->count, thread->stop, thread->stack.ip,
+						    thread->stack.in_system_call };
+	} else if (host.frame_count > FIRST_FRAME) {
+		pop_frames_from(stacks, host.frame_count, FRAME_LOST);
+		stop_in_kernel(thread, host.ip, host.in_system_call);
+		thread->stop = host.stop;
+	}
+}
+
+static void meet_gap(struct stacks *stacks, const struct flow_event *event, bool misses_code)
+{
+	struct thread_state *thread = stacks->current;
+	thread->pending_function = NULL;
+	/* A kernel or guest with no code is as one that is not traced: it leaves the program's stack alone. */
+	if (misses_code && event->gap->reason && thread->stop == STOP_IN_KERNEL &&
+	    thread->entered_kernel == thread->stack.instructions)
+		return;
+
+	if (thread->begun || event->type == FLOW_EVENT_GAP)
+		thread->stop = STOP_GAP;
+	thread->stack.ip = event->ip;
+	if (!misses_code)
+		thread->stack.last_gap = thread->stack.instructions;
 }
 
 /* When fed blocks: the last one's branch went to `place`. */
@@ -287,12 +317,10 @@ int stacks_event(struct stacks *stacks, const struct flow_event *event)
 		break;
 	case FLOW_EVENT_GAP:
 	case FLOW_EVENT_OLDEST:
-		if (thread->begun || event->type == FLOW_EVENT_GAP)
-			thread->stop = STOP_GAP;
-		thread->pending_function = NULL;
-		thread->stack.ip = event->ip;
-		if (!misses_code)
-			thread->stack.last_gap = thread->stack.instructions;
+		meet_gap(stacks, event, misses_code);
+		break;
+	case FLOW_EVENT_GUEST:
+		change_side(stacks, event->value);
 		break;
 	case FLOW_EVENT_TRANSACTION:
 		if (event->value == FLOW_TRANSACTION_ABORT)

@@ -48,6 +48,15 @@ struct thread_state {
 	enum flow_stop stop;
 	uint32_t exec_count;
 	bool begun;
+	uint64_t entered_kernel; /* stack.instructions at the last STOP_IN_KERNEL */
+
+	/* The host's side, while a guest runs on top of it. */
+	struct host_place {
+		size_t frame_count; /* 0 when there is none */
+		enum flow_stop stop;
+		uint64_t ip;
+		bool in_system_call;
+	} host;
 
 	VEC(struct caller) first_callers; /* of the function that the trace found running, innermost first */
 	bool first_callers_closed;
@@ -85,6 +94,25 @@ static inline frame_list *frames_of(const struct stacks *stacks)
 static inline struct frame *top_of(const struct stacks *stacks)
 {
 	return VEC_LAST(frames_of(stacks));
+}
+
+/* The thread is out of sight until it goes on at `ip`. */
+static inline void stop_in_kernel(struct thread_state *thread, uint64_t ip, bool in_system_call)
+{
+	thread->stop = STOP_IN_KERNEL;
+	thread->entered_kernel = thread->stack.instructions;
+	thread->stack.ip = ip;
+	thread->stack.in_system_call = in_system_call;
+}
+
+/* Whether a far transfer to `address` leads into a kernel that is not traced, or whose code is missing. */
+static inline bool is_unseen_kernel(const struct stacks *stacks, uint64_t address)
+{
+	if (!(address >> 63))
+		return !address;
+	const struct mapping *mapping = space_find(stacks->current->stack.space, address);
+	const uint8_t *code;
+	return !mapping || !mapping_code(mapping, address, &code);
 }
 
 static inline void keep_failure(struct stacks *stacks, int r)

@@ -226,13 +226,10 @@ static void take_return(struct stacks *stacks, const struct transfer *transfer)
 
 static void take_far_transfer(struct stacks *stacks, const struct transfer *transfer)
 {
-	struct thread_state *thread = stacks->current;
 	size_t index;
 
-	if (!transfer->to) {
-		thread->stop = STOP_IN_KERNEL;
-		thread->stack.ip = transfer->end;
-		thread->stack.in_system_call = true;
+	if (is_unseen_kernel(stacks, transfer->to)) {
+		stop_in_kernel(stacks->current, transfer->end, true);
 		if (top_of(stacks)->role == ROLE_FORK)
 			save_fork(stacks);
 	} else if ((index = find_return_address(frames_of(stacks), transfer->to))) {

@@ -124,6 +124,19 @@ events() {
 	assert_flow "$BEFORE_REQUEST $both $AFTER_REQUEST" guest.data --elf vmlinux --guest-elf guest --strict
 }
 
+@test "a stack stays known through a kernel or a guest, with their code or without" {
+	local user=$'_start 3\n_start;request 4' work='_start;work 11' file
+	for file in kernel.data guest.data; do
+		run -0 --separate-stderr ptdecode "$file" --format folded
+		assert_output "$user"$'\n'"$work"
+	done
+	run -0 --separate-stderr ptdecode guest.data --elf vmlinux --format folded
+	assert_line '_start;request;entry 5'
+	run -0 --separate-stderr ptdecode guest.data --elf vmlinux --guest-elf guest --format folded
+	assert_line '_start;request;entry 5'
+	assert_line '_start;request;entry;[unknown callers];guest 4'
+}
+
 @test "kernel and guest gaps are summed up apart, each with its own cure" {
 	run -0 ptdecode guest.data --format stats
 	assert_line --regexp '^ptdecode: .*kernel code.*--elf vmlinux'
