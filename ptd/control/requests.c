@@ -289,13 +289,16 @@ static int dispatch(struct exchange *exchange, struct ptbuf_error *error)
 		return FAIL(error, -EOPNOTSUPP, "this ptd knows no request '%s'", name);
 
 	int r = check_admission(exchange, error);
-	if (r == 0 && handler->need != NEEDS_NO_SESSION)
-		r = find_session(exchange, error);
+	if (r < 0)
+		return r;
+	if (handler->need == NEEDS_NO_SESSION)
+		return handler->serve(exchange, error);
+	r = find_session(exchange, error);
 	if (r < 0)
 		return r;
 
 	const struct session *session = exchange->session;
-	bool is_own = session && session->is_owned && session->listener == exchange->client;
+	bool is_own = session->is_owned && session->listener == exchange->client;
 	if (handler->need == NEEDS_OWNED_SESSION && !is_own)
 		return FAIL(error, -EPERM, "only the client that owns session '%s' may send '%s'", session->name, name);
 	if (handler->serve == serve_stop && session->is_owned && !is_own)

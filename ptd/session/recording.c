@@ -84,9 +84,8 @@ static void on_caught_up(void *context)
 	resume_draining(((struct recording *)context)->session);
 }
 
-static void announce(struct recording *recording, uint64_t bytes)
+static void announce(struct recording *recording, struct session *session, uint64_t bytes)
 {
-	struct session *session = recording->session;
 	const struct trace_record_trigger *trigger =
 		session->settings.full_mode ? &session->first_trigger : &recording->trigger;
 	struct saved_trace trace = {
@@ -127,10 +126,13 @@ static void tell_of_success(struct recording *recording, const struct outlet_res
 		connection_notify(recording->client, result->warning.message);
 	else if (result->warning.message[0] && session)
 		sink_notice(session, "%s", result->warning.message);
-	if (!recording->is_for_client && recording->draft.fd >= 0)
-		announce(recording, result->bytes);
-	if (!recording->is_for_client && !recording->client)
-		session->saved_bytes = result->bytes;
+	/* Only a client's own copy can outlive its session. */
+	if (session && !recording->is_for_client) {
+		if (recording->draft.fd >= 0)
+			announce(recording, session, result->bytes);
+		if (!recording->client)
+			session->saved_bytes = result->bytes;
+	}
 
 	put_number(ok.json, "bytes", result->bytes);
 	put_text(ok.json, "name", session ? session->name : NULL);

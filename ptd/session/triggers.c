@@ -181,8 +181,10 @@ void sink_fault(struct session *session, const struct process_fault *fault)
 		earlier->is_fatal |= !fault->handled;
 		return;
 	}
-	if (earlier || session->faults.count == MAX_HELD_FAULTS)
-		drop_fault(session, earlier ?: session->faults.items);
+	if (!earlier && session->faults.count == MAX_HELD_FAULTS)
+		earlier = session->faults.items;
+	if (earlier)
+		drop_fault(session, earlier);
 
 	struct held_fault held = { .fault = *fault, .is_fatal = !fault->handled };
 	held.fault.time = fault->time ?: session_now(session);

@@ -25,14 +25,16 @@ static void save(struct stacks *stacks, saved_stack_list *list)
 	if (list->count == MAX_SAVED_STACKS)
 		free(take_saved(list, 0).frames.items);
 
-	struct saved_stack saved = { .ip = stacks->current->stack.ip };
-	if (!VEC_RESERVE(list, 1) || !VEC_RESERVE(&saved.frames, frames->count)) {
+	size_t size = frames->count * sizeof(struct frame);
+	struct frame *copy = VEC_RESERVE(list, 1) ? malloc(size) : NULL;
+	if (!copy) {
 		stacks->failure = -ENOMEM;
 		return;
 	}
-	saved.frames.count = frames->count;
-	memcpy(saved.frames.items, frames->items, frames->count * sizeof(struct frame));
-	list->items[list->count++] = saved;
+	list->items[list->count++] = (struct saved_stack){
+		.ip = stacks->current->stack.ip,
+		.frames = { memcpy(copy, frames->items, size), frames->count, frames->count },
+	};
 }
 
 /* Pushes all but the innermost `dropped` frames, and frees the saved stack. */

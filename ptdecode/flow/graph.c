@@ -85,6 +85,7 @@ static const struct region *find_region(struct graph *graph, const struct mappin
 {
 	struct region_key key = { mapping, address_bits };
 	struct region *region;
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
 	HASH_FIND(hh, graph->region_index, &key, sizeof(key), region);
 	if (region)
 		return region;

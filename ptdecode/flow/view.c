@@ -16,6 +16,7 @@ uint64_t cache_salt(struct fast_cache *cache, const struct space *space, uint8_t
 {
 	struct view_key key = { space, address_bits };
 	struct view *view;
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
 	HASH_FIND(hh, cache->views, &key, sizeof(key), view);
 	if (view)
 		return view->salt;

@@ -96,7 +96,7 @@ static KEPT void pointer(const char *input)
 static KEPT void crash(const char *input)
 {
 	const char *colon = strchr(input, ':');
-	int first = colon[1]; /* decides crash */
+	int first = (unsigned char)colon[1]; /* decides crash */
 	accept(first);
 }
 

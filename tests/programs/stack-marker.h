@@ -22,7 +22,8 @@ KEPT static void marker(void)
 	void *frames[64];
 	for (int i = backtrace(frames, 64); i-- > 0;) {
 		char *call = (char *)frames[i] - 1;
-		printf("%#lx ", call >= __executable_start && call < etext ? (unsigned long)(call - __executable_start) : 0);
+		printf("%#lx ",
+		       call >= __executable_start && call < etext ? (unsigned long)(call - __executable_start) : 0);
 	}
 	puts("");
 	fflush(stdout);

@@ -120,7 +120,8 @@ KEPT static void on_signal(int number)
 	if (number == SIGUSR1)
 		raise(SIGUSR2);
 	if (number == SIGSEGV)
-		mprotect((void *)guarded, PAGE, PROT_READ | PROT_WRITE); /* NOLINT(bugprone-signal-handler): a plain system call */
+		/* NOLINTNEXTLINE(bugprone-signal-handler): a plain system call */
+		mprotect((void *)guarded, PAGE, PROT_READ | PROT_WRITE);
 	if (number == SIGALRM)
 		siglongjmp(before_signal, 1);
 	marker();

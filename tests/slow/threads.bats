@@ -43,11 +43,11 @@ assert_no_races() {
 	start_daemon
 	local name snapshots=()
 	for name in one two three; do
-		ptctl exec "$name" --source soft -- "$(program fib-threads.c -O0)" forever >"$name" 3>&- &
+		ptctl exec "$name" --source soft -- "$(program fib-threads.c -O0)" forever >"$name.out" 3>&- &
 		started+=("$!")
 	done
 	for name in one two three; do
-		wait_until test -s "$name"
+		wait_until test -s "$name.out"
 	done
 	for name in one two three one two three; do
 		ptctl snapshot "$name" -o "$name.${#snapshots[@]}.bin" 3>&- &
