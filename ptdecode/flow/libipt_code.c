@@ -28,14 +28,23 @@ bool code_reader_has(struct code_reader *reader, uint64_t ip)
 	return find_code(reader, ip, &bytes) > 0;
 }
 
-static bool is_apx(const uint8_t *opcode, size_t available)
+static bool is_apx(const uint8_t *bytes, size_t size)
 {
 	enum {
 		REX2 = 0xd5,
 		EVEX = 0x62,
 		PROMOTED_LEGACY_MAP = 4
 	};
-	return available >= 2 && (opcode[0] == REX2 || (opcode[0] == EVEX && (opcode[1] & 7) == PROMOTED_LEGACY_MAP));
+	size_t at = instruction_prefix_count(bytes, size, 64);
+	return size - at >= 2 &&
+	       (bytes[at] == REX2 || (bytes[at] == EVEX && (bytes[at + 1] & 7) == PROMOTED_LEGACY_MAP));
+}
+
+bool code_reader_has_apx(struct code_reader *reader, uint64_t ip)
+{
+	const uint8_t *bytes;
+	size_t size = find_code(reader, ip, &bytes);
+	return reader->address_bits == 64 && size && is_apx(bytes, MIN(size, MAX_INSTRUCTION_SIZE));
 }
 
 /* FRED's ERETU and ERETS are far returns that libipt 2.0.5 does not know: show it an IRET of the same size. */
@@ -65,10 +74,8 @@ int code_reader_read(uint8_t *buffer, size_t size, const struct pt_asid *asid UN
 	if (reader->address_bits != 64)
 		return (int)done;
 
-	size_t prefixes = instruction_prefix_count(buffer, done, 64);
-	reader->met_apx = is_apx(buffer + prefixes, done - prefixes);
 	disguise_fred_return(buffer, done);
-	return reader->met_apx ? -pte_bad_insn : (int)done;
+	return is_apx(buffer, done) ? -pte_bad_insn : (int)done;
 }
 
 uint8_t libipt_address_bits(enum pt_exec_mode mode)

@@ -9,7 +9,6 @@
 struct code_reader {
 	const struct space *const *space; /* follows the thread that is running */
 	uint8_t address_bits;
-	bool met_apx; /* why the last read failed */
 
 	const struct space *cached_space;
 	const struct mapping *cached_mapping;
@@ -18,6 +17,7 @@ struct code_reader {
 /* NULL where nothing is mapped. */
 const struct mapping *code_reader_find(struct code_reader *reader, uint64_t ip);
 bool code_reader_has(struct code_reader *reader, uint64_t ip);
+bool code_reader_has_apx(struct code_reader *reader, uint64_t ip);
 
 /* A read_memory_callback_t, with a code_reader for its context. It refuses what libipt would size wrongly. */
 int code_reader_read(uint8_t *buffer, size_t size, const struct pt_asid *asid, uint64_t ip, void *context);

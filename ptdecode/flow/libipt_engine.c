@@ -228,6 +228,10 @@ static void on_event(struct decoding *decoding, const struct pt_event *event)
 {
 	struct narrator *narrator = decoding->narrator;
 	const struct flow_block *block = &decoding->draft.block;
+	/* From 2.1 on, libipt repeats at a PSB whether tracing is on. */
+	if (event->status_update && (event->type == ptev_enabled || event->type == ptev_disabled))
+		return;
+
 	switch (event->type) {
 	case ptev_enabled:
 		follow_event(decoding, PACKET_TIP_PGE);
@@ -280,6 +284,7 @@ static void on_event(struct decoding *decoding, const struct pt_event *event)
 /* Runs until libipt stops, and returns why. */
 static int run_decoder(struct decoding *decoding)
 {
+	const struct flow_block *block = &decoding->draft.block;
 	int status = pt_insn_sync_set(decoding->decoder, 0);
 	while (status >= 0) {
 		if (status & pts_event_pending) {
@@ -290,7 +295,7 @@ static int run_decoder(struct decoding *decoding)
 			continue;
 		}
 
-		if (decoding->draft.block.branch == FLOW_FAR)
+		if (block->branch == FLOW_FAR)
 			look_past_far_branch(decoding);
 
 		/* With an error, libipt may still have decoded the instruction, or only know its address. */
@@ -299,13 +304,18 @@ static int run_decoder(struct decoding *decoding)
 		status = pt_insn_next(decoding->decoder, &insn, sizeof(insn));
 		if (past_last_packet)
 			status = -pte_eos; /* nothing says that it ran */
-		if (!past_last_packet && insn.iclass != ptic_error && status != -pte_nomap && status != -pte_bad_insn) {
-			int r = add_instruction(decoding, &insn);
-			if (r < 0)
-				return r;
-		} else if (insn.mode != ptem_unknown) {
-			arrive(decoding, insn.ip);
+		if (past_last_packet || insn.iclass == ptic_error) {
+			if (insn.mode != ptem_unknown)
+				arrive(decoding, insn.ip);
+			continue;
 		}
+		int r = add_instruction(decoding, &insn);
+		if (r < 0)
+			return r;
+
+		/* Newer libipt reads ahead, and tells of code that it cannot read with the instruction before. */
+		if ((status == -pte_nomap || status == -pte_bad_insn) && !branch_uses_trace(block->branch))
+			arrive(decoding, block->branch == FLOW_NO_BRANCH ? block->end : block->target);
 	}
 	return status;
 }
@@ -355,8 +365,8 @@ static struct flow_gap describe_error(struct decoding *decoding, int status)
 					 .image = mapping ? mapping->image : NULL,
 					 .reason = whose_code(decoding) };
 	} else if (status == -pte_bad_insn) {
-		gap = (struct flow_gap){ .cause = FLOW_GAP_UNKNOWN_INSTRUCTION,
-					 .reason = decoding->code.met_apx ? "an APX instruction" : NULL };
+		gap.cause = FLOW_GAP_UNKNOWN_INSTRUCTION;
+		gap.reason = code_reader_has_apx(&decoding->code, decoding->ip) ? "an APX instruction" : NULL;
 	} else if (status == -pte_retstack_empty && decoding->has_resumed) {
 		/* The call was lost with the earlier gap. */
 		gap = decoding->last_gap;

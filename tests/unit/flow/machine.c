@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "tests/unit/flow/machine.h"
 
+#include <intel-pt.h>
 #include <string.h>
 
 #include "tests/unit/unit.h"
@@ -268,6 +269,9 @@ static bool leave_filter(struct machine *machine, const struct slot *slot)
 {
 	enum kind kind = slot->pattern->kind;
 	if (kind == PLAIN || kind == CALL_NEXT || !now_and_then(machine, WITH_FILTER_EXITS, 40))
+		return false;
+	/* Newer libipt expects a return to such a call: see docs/decoding.md. */
+	if (LIBIPT_VERSION >= 0x202 && (kind == CALL || kind == INDIRECT_CALL))
 		return false;
 	machine->run->taken += kind == CONDITIONAL;
 	emit(machine, TIP_PGD, kind == JUMP || kind == CALL ? machine->program[slot->target].ip : OUTSIDE);
