@@ -87,7 +87,8 @@ cycles() {
 }
 
 @test "a target that ends while it is being attached to costs nothing" {
-	run_daemon
+	# With BPF, the first session would load the program that all later ones share.
+	if ((EUID)); then run_daemon; else run_daemon setpriv --bounding-set=-bpf,-sys_admin; fi
 	local n before
 	before=$(descriptors)
 	for ((n = 0; n < 200; n++)); do

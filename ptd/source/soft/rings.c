@@ -13,7 +13,8 @@
 #define MIN_RING_BYTES (16 * KIB)
 
 enum {
-	MAX_ENDED_RINGS = 1024
+	MAX_ENDED_RINGS = 1024,
+	RESERVED_RINGS = 256, /* of the least size, which small rings leave room for */
 };
 
 int soft_plan_memory(struct soft *soft, struct ptbuf_error *error)
@@ -52,7 +53,7 @@ static uint64_t next_ring_size(const struct soft *soft)
 	uint64_t small = MIN(soft->ring_bytes, SMALL_RING_BYTES);
 	if (!used || used + soft->ring_bytes <= soft->memory_bytes / 2)
 		return soft->ring_bytes;
-	if (used + small <= soft->memory_bytes - soft->memory_bytes / 8)
+	if (used + small + MAX(soft->memory_bytes / 8, RESERVED_RINGS * MIN_RING_BYTES) <= soft->memory_bytes)
 		return small;
 	return used + MIN_RING_BYTES <= soft->memory_bytes ? MIN_RING_BYTES : 0;
 }
