@@ -33,7 +33,8 @@ struct engine *engine_new(const struct plan *plan)
 	if (!engine)
 		return NULL;
 	engine->plan = plan;
-	engine->has_vectors = !plan->options.portable && lanes_have_avx512();
+	engine->cache.walkers = engine->walkers;
+	engine->has_vectors = !plan->options.portable && lanes_have_avx2();
 	for (size_t i = 0; i < MAX_LANES; i++) {
 		engine->walkers[i].cache = &engine->cache;
 		engine->lanes[i].walker = &engine->walkers[i];
@@ -123,11 +124,10 @@ static void decode_fast(struct engine *engine, struct transcript *const *transcr
 
 		transitions_tidy(&engine->cache.transitions);
 		engine->skips_noise |= engine->cache.skippable_packets * NOISY_BYTES_PER_PACKET > engine->bytes_seen;
-		size_t in_vectors = engine->has_vectors ? busy - busy % VECTOR_LANES : 0;
-		if (in_vectors)
-			lanes_run_avx512(&engine->cache, lanes, in_vectors, engine->skips_noise);
-		if (busy > in_vectors)
-			lanes_run(&engine->cache, lanes + in_vectors, busy - in_vectors, engine->skips_noise);
+		if (engine->has_vectors && busy >= VECTOR_LANES / 2)
+			lanes_run_avx2(&engine->cache, lanes, busy, engine->skips_noise);
+		else
+			lanes_run(&engine->cache, lanes, busy, engine->skips_noise);
 	}
 }
 

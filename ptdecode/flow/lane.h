@@ -37,8 +37,8 @@ struct lane {
 	uint64_t token;
 	uint32_t hash;     /* of the token and *top */
 	node_id *top;      /* the current node, above the return addresses */
-	uintptr_t highest; /* that `top` has been */
-	uintptr_t fall;    /* the furthest that it has come down from there: past the CPU's depth, the trace is wrong */
+	uint32_t below_peak; /* how far `top` is under the highest that it has been */
+	uint32_t fall;       /* the furthest that it has been under: past the CPU's depth, the trace is wrong */
 	uint64_t instructions; /* that the narrator has yet to hear of */
 	uint64_t salt;
 	struct step *log;     /* where the next one goes */
@@ -50,6 +50,7 @@ struct lane {
 struct fast_cache {
 	struct graph graph;
 	struct transitions transitions;
+	struct walker *walkers; /* all MAX_LANES */
 	struct view *views; /* a salt for each address space and code width */
 	uint32_t view_count;
 	uint64_t counted_steps;
@@ -79,11 +80,12 @@ struct walker {
 	node_id stack[STACK_SIZE]; /* with NO_NODE under the oldest entry */
 };
 
-/* The stack went up to `peak` and is now at lane->top. */
-static inline void lane_note_depth(struct lane *lane, const node_id *peak)
+/* Moves the top by `growth`, on a way that took it up by `peak`. */
+static inline void lane_move_top(struct lane *lane, int growth, uint32_t peak)
 {
-	lane->highest = MAX(lane->highest, (uintptr_t)peak);
-	lane->fall = MAX(lane->fall, lane->highest - (uintptr_t)lane->top);
+	lane->top += growth;
+	lane->below_peak = MAX(lane->below_peak, peak) - (uint32_t)growth;
+	lane->fall = MAX(lane->fall, lane->below_peak);
 }
 
 /* One copy of a handy size: what lands above the new top does no harm. */
@@ -105,12 +107,12 @@ void lane_step_missed(struct lane *lane);
 
 const uint8_t *lane_skips(bool needs_timing);
 
-/* stepper_avx512.c */
+/* stepper_avx2.c */
 
-bool lanes_have_avx512(void);
+bool lanes_have_avx2(void);
 
-/* The same as lanes_run(), for a multiple of VECTOR_LANES. */
-void lanes_run_avx512(struct fast_cache *cache, struct lane *lanes, size_t count, bool skip_noise);
+/* The same as lanes_run(). It scribbles on the walkers of the lanes after `count`, up to a multiple of VECTOR_LANES. */
+void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t count, bool skip_noise);
 
 /* walker.c */
 

@@ -26,7 +26,7 @@ __attribute__((constructor)) static void fill_tables(void)
 		[IP_UPDATE_48] = { UINT64_MAX >> 16, UINT64_MAX, 0, 7 },
 	};
 	for (unsigned byte = 0; byte < 256; byte++) {
-		if (byte % 2 == 0 && byte > OPCODE_EXTENDED)
+		if (is_short_tnt((uint8_t)byte))
 			token_rules[byte] = (struct token_rule){ .plain = byte, .size = 1 };
 		else if ((byte & OPCODE_IP_MASK) == OPCODE_TIP && tips[byte >> IP_FORM_SHIFT].size)
 			token_rules[byte] = tips[byte >> IP_FORM_SHIFT];
@@ -87,11 +87,9 @@ void lane_fetch(struct lane *lane, unsigned left_over)
 
 INLINE node_id take(struct lane *lane, const struct transition *transition, bool logs)
 {
-	node_id *top = lane->top;
-	copy_to_stack(top, transition);
-	lane->top = top + transition->growth;
-	lane_note_depth(lane, top + transition->peak);
-	top = lane->top;
+	copy_to_stack(lane->top, transition);
+	lane_move_top(lane, transition->growth, transition->peak);
+	const node_id *top = lane->top;
 	lane->instructions += transition->instructions;
 	if (logs)
 		*lane->log++ = (struct step){ transition->passage, *top };
@@ -109,11 +107,11 @@ void lane_step_missed(struct lane *lane)
 INLINE void run(struct fast_cache *cache, struct lane *lanes, size_t count, bool logs, bool skip_noise)
 {
 	const struct transition *table = cache->transitions.table;
-	const uint32_t mask = cache->transitions.mask;
+	const unsigned shift = cache->transitions.shift;
 
 	for (unsigned round = 0; round < BURST; round++) {
 		for (struct lane *lane = lanes; lane < lanes + count; lane++) {
-			const struct transition *transition = &table[lane->hash & mask];
+			const struct transition *transition = &table[lane->hash >> shift];
 			if (UNLIKELY((transition->token ^ lane->token) | (transition->from ^ *lane->top))) {
 				lane_step_missed(lane);
 				if (lane->walker->state != WALKING)
@@ -122,7 +120,7 @@ INLINE void run(struct fast_cache *cache, struct lane *lanes, size_t count, bool
 			}
 			uint64_t left_over = transition->left_over;
 			node_id node = take(lane, transition, logs);
-			__builtin_prefetch(&table[fetch(lane, node, left_over, skip_noise) & mask]);
+			__builtin_prefetch(&table[fetch(lane, node, left_over, skip_noise) >> shift]);
 		}
 	}
 }

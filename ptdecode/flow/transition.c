@@ -10,7 +10,6 @@
 enum {
 	FIRST_TABLE_SIZE = HUGE_PAGE_SIZE / sizeof(struct transition),
 	MAX_TABLE_SIZE = 1 << 20,
-	TABLE_GROWTH = 2,
 
 	/* In 64-bit words. */
 	PASSAGE_ROOM = 8 << 20,
@@ -32,16 +31,21 @@ bool transitions_init(struct transitions *transitions, enum flow_detail detail)
 {
 	*transitions = (struct transitions){
 		.table = pages_alloc(FIRST_TABLE_SIZE * sizeof(struct transition)),
-		.mask = FIRST_TABLE_SIZE - 1,
+		.shift = 32 - __builtin_ctz(FIRST_TABLE_SIZE),
 		.detail = detail,
 		.passages = detail == FLOW_TOTALS ? NULL : pages_alloc(PASSAGE_ROOM * sizeof(uint64_t)),
 	};
 	return transitions->table && (transitions->passages || detail == FLOW_TOTALS);
 }
 
+static size_t table_size(const struct transitions *transitions)
+{
+	return (size_t)1 << (32 - transitions->shift);
+}
+
 void transitions_free(struct transitions *transitions)
 {
-	pages_free(transitions->table, (transitions->mask + 1) * sizeof(struct transition));
+	pages_free(transitions->table, table_size(transitions) * sizeof(struct transition));
 	pages_free(transitions->passages, PASSAGE_ROOM * sizeof(uint64_t));
 	*transitions = (struct transitions){ 0 };
 }
@@ -54,7 +58,7 @@ bool transitions_are_crowded(const struct transitions *transitions)
 /* The two entries of a cache line form a set. The newcomer takes its own place, and the older one moves over. */
 static const struct transition *insert(struct transitions *transitions, const struct transition *transition)
 {
-	uint32_t index = transition_hash(transition->from, transition->token) & transitions->mask;
+	uint32_t index = transition_hash(transition->from, transition->token) >> transitions->shift;
 	struct transition *first = &transitions->table[index], *second = &transitions->table[index ^ 1];
 	if (first->from) {
 		transitions->displaced += second->from != NO_NODE;
@@ -66,15 +70,15 @@ static const struct transition *insert(struct transitions *transitions, const st
 
 void transitions_tidy(struct transitions *transitions)
 {
-	size_t size = transitions->mask + 1;
+	size_t size = table_size(transitions);
 	if (transitions->displaced < size / 16 || size == MAX_TABLE_SIZE)
 		return;
-	struct transition *old = transitions->table, *grown = pages_alloc(size * TABLE_GROWTH * sizeof(*grown));
+	struct transition *old = transitions->table, *grown = pages_alloc(2 * size * sizeof(*grown));
 	if (!grown)
 		return;
 
 	transitions->table = grown;
-	transitions->mask = (uint32_t)(size * TABLE_GROWTH - 1);
+	transitions->shift--;
 	for (size_t i = 0; i < size; i++)
 		if (old[i].from)
 			insert(transitions, &old[i]);
@@ -84,7 +88,7 @@ void transitions_tidy(struct transitions *transitions)
 
 const struct transition *transitions_find_second(struct transitions *transitions, node_id from, uint64_t token)
 {
-	uint32_t index = transition_hash(from, token) & transitions->mask;
+	uint32_t index = transition_hash(from, token) >> transitions->shift;
 	struct transition *first = &transitions->table[index], *second = &transitions->table[index ^ 1];
 	if (second->from != from || second->token != token)
 		return NULL;

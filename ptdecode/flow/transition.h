@@ -9,6 +9,7 @@
 #pragma once
 
 #include "ptdecode/flow/graph.h"
+#include "ptdecode/flow/packet.h"
 
 /*
  * A TIP's token is its address with a salt in the top 16 bits. The salt stands for the address space, which decides
@@ -23,6 +24,11 @@ enum {
 static inline bool can_be_salted(uint64_t ip)
 {
 	return ip >> SALT_SHIFT == 0 || ip >> SALT_SHIFT == UINT16_MAX;
+}
+
+static inline bool is_short_tnt(uint8_t byte)
+{
+	return byte % 2 == 0 && byte > OPCODE_EXTENDED;
 }
 
 static inline bool token_is_tnt(uint64_t token)
@@ -78,7 +84,7 @@ struct passage_hops {
 
 struct transitions {
 	struct transition *table;
-	uint32_t mask;
+	uint32_t shift; /* from a hash to its place */
 	uint32_t displaced; /* entries lost since the table last grew */
 
 	enum flow_detail detail;
@@ -86,14 +92,13 @@ struct transitions {
 	uint32_t passages_used;
 };
 
-enum {
-	HASH_NODE_SHIFT = 8,
-	HASH_SHIFT = 36,
-};
+/* For words or vectors of them. The upper bits are the good ones. */
+#define TRANSITION_HASH(from, token_low, token_high) \
+	((((from) << 8) + (token_low) + (token_high)) * (uint32_t)(GOLDEN_RATIO_64 >> 32))
 
 static inline uint32_t transition_hash(node_id from, uint64_t token)
 {
-	return (uint32_t)((token + ((uint64_t)from << HASH_NODE_SHIFT)) * GOLDEN_RATIO_64 >> HASH_SHIFT);
+	return TRANSITION_HASH(from, (uint32_t)token, (uint32_t)(token >> 32));
 }
 
 static inline struct passage *passage_at(const struct transitions *transitions, uint32_t index)

@@ -42,7 +42,6 @@ static void lower_stack(struct lane *lane)
 	if (lane->top < stack + STACK_CEILING)
 		return;
 	memmove(stack + 1, lane->top - STACK_FLOOR + 1, STACK_FLOOR * sizeof(*stack));
-	lane->highest -= (uintptr_t)lane->top - (uintptr_t)(stack + STACK_FLOOR);
 	lane->top = stack + STACK_FLOOR;
 }
 
@@ -95,8 +94,7 @@ static bool move(struct lane *lane, bool taken, node_id to)
 
 	if (node_pushes_return(&graph->nodes[*lane->top])) {
 		*lane->top = graph_next(graph, *lane->top, false);
-		lane->top++;
-		lane_note_depth(lane, lane->top);
+		lane_move_top(lane, 1, 1);
 		lower_stack(lane);
 	}
 	*lane->top = to;
@@ -228,8 +226,7 @@ static void use_token_slowly(struct lane *lane)
 		if (use_deferred_tip(lane, node))
 			lane_fetch(lane, bits);
 	} else if (taken && move(lane, true, lane->top[-1])) {
-		lane->top--;
-		lane_note_depth(lane, lane->top);
+		lane_move_top(lane, -1, 0);
 		lane_fetch(lane, tnt_other_bits(bits));
 	} else {
 		give_up(lane);
@@ -356,7 +353,7 @@ static void finish(struct lane *lane)
 {
 	struct walker *walker = lane->walker;
 	const struct segment *segment = &walker->narrator.out->segment;
-	if ((walker->tracing && *lane->top == NO_NODE) || lane->fall > RETURN_STACK_DEPTH * sizeof(node_id)) {
+	if ((walker->tracing && *lane->top == NO_NODE) || lane->fall > RETURN_STACK_DEPTH) {
 		give_up(lane);
 		return;
 	}
