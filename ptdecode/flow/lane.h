@@ -17,7 +17,7 @@
 enum {
 	VECTOR_LANES = 8,
 	MAX_LANES = 4 * VECTOR_LANES,
-	BURST = 128, /* steps that a lane may take between two checks of its stack and log */
+	BURST = 256, /* steps that a lane may take between two checks of its stack and log */
 
 	RETURN_STACK_DEPTH = 64, /* the CPU's; older return addresses are forgotten */
 	STACK_FLOOR = RETURN_STACK_DEPTH + 2,

@@ -52,10 +52,16 @@ struct group {
 	bool stepping;
 };
 
+/* In a smaller table, enough entries are in the processor's cache that asking for them early only costs time. */
+enum {
+	PREFETCHED_TABLE_BITS = 19
+};
+
 struct loop {
 	const char *table;
 	char *walkers;
 	unsigned shift;
+	bool prefetches;
 };
 
 static void load_lane(const struct loop *loop, struct group *group, unsigned i, const struct lane *lane)
@@ -209,21 +215,29 @@ INLINE node_id *top_of(const struct loop *loop, const struct group *group, unsig
 	return (node_id *)(loop->walkers + group->top.of[i]);
 }
 
+/* Returns the head of a lane's entry. Its tail is copied before it is known to fit, while its address is at hand. */
+INLINE __m128i start_taking(const struct loop *loop, struct group *group, unsigned i, enum flow_detail detail)
+{
+	const struct transition *entry = entry_of(loop, group, i);
+	__m128i head = _mm_load_si128((const __m128i *)entry);
+	copy_to_stack(top_of(loop, group, i), entry);
+	if (detail != FLOW_TOTALS)
+		((struct step *)WIDE_OF(group->log, i))->passage = entry->passage;
+	return head;
+}
+
 /*
  * Takes all eight transitions; or none, and returns the lanes whose transition is not at its place. No later stage may
  * read the entries, since a miss in another group can move them.
  */
 INLINE unsigned take(const struct loop *loop, struct group *group, enum flow_detail detail)
 {
-	const struct transition *entries[VECTOR_LANES];
-	EACH_LANE(i)
-		entries[i] = entry_of(loop, group, i);
-
 	/* The first four words of a transition: its token's halves, `from`, and the four small fields. */
 	__m256i heads[4];
 	EACH_LANE(i)
 		if (i < 4)
-			heads[i] = _mm256_loadu2_m128i((const __m128i *)entries[i + 4], (const __m128i *)entries[i]);
+			heads[i] = _mm256_set_m128i(start_taking(loop, group, i + 4, detail),
+						    start_taking(loop, group, i, detail));
 	__m256i tokens[2] = { _mm256_unpacklo_epi64(heads[0], heads[1]), _mm256_unpacklo_epi64(heads[2], heads[3]) };
 	__m256i rests[2] = { _mm256_unpackhi_epi64(heads[0], heads[1]), _mm256_unpackhi_epi64(heads[2], heads[3]) };
 
@@ -234,11 +248,6 @@ INLINE unsigned take(const struct loop *loop, struct group *group, enum flow_det
 	if (UNLIKELY(missed))
 		return missed;
 
-	EACH_LANE(i) {
-		copy_to_stack(top_of(loop, group, i), entries[i]);
-		if (detail != FLOW_TOTALS)
-			((struct step *)WIDE_OF(group->log, i))->passage = entries[i]->passage;
-	}
 	words fields = ODD_WORDS(rests[0], rests[1]) & group->busy.all;
 	words growth = (words)((signed_words)(fields << 16) >> 24);
 	group->instructions.all += fields & 0xff;
@@ -269,8 +278,10 @@ INLINE void arrive(const struct loop *loop, struct group *group, enum flow_detai
 }
 
 /* False when a lane is no longer walking. */
-static bool step_missed(const struct loop *loop, struct group *group, struct lane *lanes, unsigned missed)
+static AVX2 bool step_missed(const struct loop *loop, struct group *group, struct lane *lanes, unsigned missed)
 {
+	EACH_LANE(i)
+		*top_of(loop, group, i) = group->node.of[i];
 	for (; missed; missed &= missed - 1) {
 		unsigned i = (unsigned)__builtin_ctz(missed);
 		store_lane(loop, group, i, &lanes[i]);
@@ -305,11 +316,11 @@ INLINE void run(const struct loop *shared, struct group *groups, struct lane *la
 		EACH_STEPPING(group) {
 			arrive(&loop, group, detail);
 			read_trace(group);
-		}
-		EACH_STEPPING(group) {
 			find_tokens(group);
 			find_entries(&loop, group);
 		}
+		if (!loop.prefetches)
+			continue;
 		EACH_STEPPING(group)
 			EACH_LANE(i)
 				__builtin_prefetch(entry_of(&loop, group, i));
@@ -334,8 +345,12 @@ bool lanes_have_avx2(void)
 
 AVX2 void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t count, bool skip_noise)
 {
-	const struct loop loop = { (const char *)cache->transitions.table, (char *)cache->walkers,
-				   cache->transitions.shift };
+	const struct loop loop = {
+		.table = (const char *)cache->transitions.table,
+		.walkers = (char *)cache->walkers,
+		.shift = cache->transitions.shift,
+		.prefetches = 32 - cache->transitions.shift >= PREFETCHED_TABLE_BITS,
+	};
 	struct step unused_step;
 	struct group groups[MAX_LANES / VECTOR_LANES];
 	size_t group_count = ALIGN_UP(count, VECTOR_LANES) / VECTOR_LANES;
