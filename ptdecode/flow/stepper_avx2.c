@@ -49,7 +49,6 @@ struct group {
 	/* What one stage of a step leaves for the next. */
 	words left_over;
 	words bytes_low, bytes_high;
-	bool stepping;
 };
 
 /* In a smaller table, enough entries are in the processor's cache that asking for them early only costs time. */
@@ -293,37 +292,40 @@ static AVX2 bool step_missed(const struct loop *loop, struct group *group, struc
 	return true;
 }
 
-#define EACH_STEPPING(name)                                                     \
-	for (struct group * (name) = groups; (name) < groups + count; (name)++) \
-		if (LIKELY((name)->stepping))
-
+/*
+ * A step is one long chain, with a look-up at its end that may have to wait for memory. So the groups are staggered:
+ * one starts its step while the one before finishes, and the entries of the one before that are asked for.
+ */
 INLINE void run(const struct loop *shared, struct group *groups, struct lane *lanes, size_t count,
 		enum flow_detail detail, bool skip_noise)
 {
 	const struct loop loop = *shared;
-	bool all_walking = true;
+	struct group *group = groups, *unfinished = NULL, *finished = groups;
 
-	/* A step is one long chain. Each stage is done for all groups before the next, so that there is other work. */
-	for (unsigned round = 0; round < BURST && all_walking; round++) {
-		for (size_t i = 0; i < count; i++) {
-			unsigned missed = take(&loop, &groups[i], detail);
-			groups[i].stepping = !missed;
-			if (UNLIKELY(missed))
-				all_walking &= step_missed(shared, &groups[i], lanes + i * VECTOR_LANES, missed);
-			else if (skip_noise)
-				pass_noise(&groups[i]);
+	for (size_t turns = BURST * count; turns || unfinished;) {
+		struct group *started = NULL;
+		if (LIKELY(turns && group != unfinished)) {
+			unsigned missed = take(&loop, group, detail);
+			turns--;
+			if (LIKELY(!missed))
+				started = group;
+			else if (!step_missed(shared, group, lanes + (group - groups) * VECTOR_LANES, missed))
+				turns = 0;
+			if (skip_noise && started)
+				pass_noise(group);
+			group = group + 1 == groups + count ? groups : group + 1;
 		}
-		EACH_STEPPING(group) {
-			arrive(&loop, group, detail);
-			read_trace(group);
-			find_tokens(group);
-			find_entries(&loop, group);
-		}
-		if (!loop.prefetches)
-			continue;
-		EACH_STEPPING(group)
+		if (loop.prefetches)
 			EACH_LANE(i)
-				__builtin_prefetch(entry_of(&loop, group, i));
+				__builtin_prefetch(entry_of(&loop, finished, i));
+		if (LIKELY(unfinished)) {
+			arrive(&loop, unfinished, detail);
+			read_trace(unfinished);
+			find_tokens(unfinished);
+			find_entries(&loop, unfinished);
+			finished = unfinished;
+		}
+		unfinished = started;
 	}
 }
 
