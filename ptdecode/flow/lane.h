@@ -35,10 +35,10 @@ struct lane {
 	const uint8_t *next; /* the packet after the token; for TOKEN_OTHER, the packet itself */
 	uint64_t last_ip;
 	uint64_t token;
-	uint32_t hash;     /* of the token and *top */
-	node_id *top;      /* the current node, above the return addresses */
-	uint32_t below_peak; /* how far `top` is under the highest that it has been */
-	uint32_t fall;       /* the furthest that it has been under: past the CPU's depth, the trace is wrong */
+	uint32_t hash;         /* of the token and *top */
+	node_id *top;          /* the current node, above the return addresses */
+	uint32_t below_peak;   /* how far `top` is under the highest that it has been */
+	uint32_t fall;         /* the furthest that it has been under: past the CPU's depth, the trace is wrong */
 	uint64_t instructions; /* that the narrator has yet to hear of */
 	uint64_t salt;
 	struct step *log;     /* where the next one goes */
@@ -51,7 +51,7 @@ struct fast_cache {
 	struct graph graph;
 	struct transitions transitions;
 	struct walker *walkers; /* all MAX_LANES */
-	struct view *views; /* a salt for each address space and code width */
+	struct view *views;     /* a salt for each address space and code width */
 	uint32_t view_count;
 	uint64_t counted_steps;
 	uint64_t skippable_packets; /* that a walker had to pass */

@@ -84,7 +84,7 @@ struct passage_hops {
 
 struct transitions {
 	struct transition *table;
-	uint32_t shift; /* from a hash to its place */
+	uint32_t shift;     /* from a hash to its place */
 	uint32_t displaced; /* entries lost since the table last grew */
 
 	enum flow_detail detail;
