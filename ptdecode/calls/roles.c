@@ -17,10 +17,9 @@ static const char *const *const symbols[] = {
 		NAMES("Unwind_RaiseException", "Unwind_Resume", "Unwind_Resume_or_Rethrow", "Unwind_ForcedUnwind"),
 	[ROLE_UNWIND_STEP] = NAMES("Unwind_Find_FDE"),
 	[ROLE_SWITCH] = NAMES("swapcontext", "setcontext", "jump_fcontext", "gogo"),
-	[ROLE_ABORT] =
-		NAMES("abort", "assert_fail", "assert_perror_fail", "assert", "stack_chk_fail", "chk_fail", "cxa_throw",
-		      "cxa_rethrow", "cxa_pure_virtual", "ZSt9terminatev", "ZSt17rethrow_exception*",
-		      "ZSt21__glibcxx_assert_fail*", "ZN4core9panicking*", "ZN3std9panicking11begin_panic*"),
+	[ROLE_ABORT] = NAMES("abort", "assert_fail", "assert_perror_fail", "assert", "stack_chk_fail", "chk_fail",
+			     "cxa_throw", "cxa_rethrow", "cxa_pure_virtual", "ZSt9terminatev",
+			     "ZSt17rethrow_exception*", "ZSt21__glibcxx_assert_fail*"),
 	[ROLE_RAISE] = NAMES("raise", "gsignal", "kill", "tgkill", "pthread_kill"),
 	[ROLE_EXIT] = NAMES("exit", "Exit", "quick_exit"),
 	[ROLE_SIGRETURN] = NAMES("restore_rt"),
@@ -33,7 +32,11 @@ static const char *const *const runtime_files =
 static const char *const *const loaders = NAMES("ld-linux*", "ld-2.*", "ld-musl*");
 
 static const char *const *const standard_symbols =
-	NAMES("_ZSt*", "_ZNSt*", "_ZNKSt*", "_ZN9__gnu_cxx*", "_ZNK9__gnu_cxx*", "_ZN3std*", "_ZN4core*", "_ZN5alloc*");
+	NAMES("_ZSt*", "_ZNSt*", "_ZNKSt*", "_ZN9__gnu_cxx*", "_ZNK9__gnu_cxx*");
+
+/* Rust has two ways to mangle, so these are demangled. */
+static const char *const *const panic_names = NAMES("core::panicking::*", "std::panicking::begin_panic*");
+static const char *const *const standard_names = NAMES("std::*", "core::*", "alloc::*");
 
 static bool is_among(const char *name, const char *const *patterns)
 {
@@ -54,6 +57,9 @@ enum function_role function_role(const struct function *function)
 		return ROLE_ORDINARY;
 	if (strcmp(symbol, "_start") == 0)
 		return ROLE_THREAD_START;
+
+	if (strstr(symbol, "9panicking") && is_among(function_name(function), panic_names))
+		return ROLE_PANIC;
 
 	symbol += strspn(symbol, "_");
 	if (strncmp(symbol, "GI_", strlen("GI_")) == 0)
@@ -77,11 +83,16 @@ bool function_is_in_loader(const struct function *function)
 bool function_is_standard(const struct function *function)
 {
 	const char *symbol = function_symbol(function);
-	return symbol && is_among(symbol, standard_symbols);
+	const char *name = function_name(function);
+	return symbol && (is_among(symbol, standard_symbols) || is_among(name + strspn(name, "<"), standard_names));
+}
+
+bool path_is_rust_library(const char *path)
+{
+	return is_among(path, NAMES("/rustc/*", "/rust/deps/*"));
 }
 
 bool path_is_system_header(const char *path)
 {
-	return strstr(path, "/usr/include/") || strstr(path, "/include/c++/") ||
-	       strncmp(path, "/rustc/", strlen("/rustc/")) == 0;
+	return strstr(path, "/usr/include/") || strstr(path, "/include/c++/") || path_is_rust_library(path);
 }

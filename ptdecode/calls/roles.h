@@ -15,6 +15,7 @@ enum function_role {
 	ROLE_UNWIND_STEP, /* called once for each frame that the unwinder visits */
 	ROLE_SWITCH,      /* goes on in another context */
 	ROLE_ABORT,       /* the program has found a fault in itself */
+	ROLE_PANIC,       /* the same in Rust, which then unwinds */
 	ROLE_RAISE,       /* sends a signal, perhaps to pass on one that a handler caught */
 	ROLE_EXIT,
 	ROLE_SIGRETURN, /* what a handler returns to */
@@ -28,4 +29,5 @@ bool function_is_in_loader(const struct function *function);
 
 /* Whether it belongs to the C++ or Rust standard library, though it may have been compiled into the program. */
 bool function_is_standard(const struct function *function);
+bool path_is_rust_library(const char *path);
 bool path_is_system_header(const char *path);

@@ -5,6 +5,8 @@
 
 #include "base/table.h"
 
+#define NO_NAMESPACE "(anonymous namespace)::"
+
 enum {
 	OUTSIDE = -1 /* the level of a frame that is not within a call of the chosen function */
 };
@@ -20,6 +22,8 @@ bool function_has_name(const struct function *function, const char *name)
 	const char *full = function_name(function);
 	const char *symbol = function_symbol(function);
 	size_t length = strlen(name);
+	if (*name != '(' && strncmp(full, NO_NAMESPACE, strlen(NO_NAMESPACE)) == 0)
+		full += strlen(NO_NAMESPACE);
 	if (strncmp(full, name, length) == 0 && (!full[length] || full[length] == '(' || full[length] == '.'))
 		return true;
 	return symbol && function->kind != FUNCTION_PLT_STUB && strcmp(symbol, name) == 0;

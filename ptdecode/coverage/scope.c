@@ -72,8 +72,7 @@ bool scope_may_have_image(const struct scope *scope, struct image *image)
 
 static bool is_system_header(const char *path)
 {
-	static const char *const folders[] = { "/usr/include", "/usr/local/include", "/usr/lib/gcc", "/usr/lib/llvm*",
-					       "/rustc" };
+	static const char *const folders[] = { "/usr/include", "/usr/local/include", "/usr/lib/gcc", "/usr/lib/llvm*" };
 	for (size_t i = 0; i < ARRAY_LENGTH(folders); i++)
 		if (starts_with_match(path, folders[i]))
 			return true;
@@ -84,7 +83,8 @@ bool scope_has(const struct scope *scope, const struct image *image, const char 
 {
 	if (is_excluded(scope, image, source_path))
 		return false;
-	if (scope->omits_system_headers && source_path && is_system_header(source_path))
+	if (source_path &&
+	    (path_is_rust_library(source_path) || (scope->omits_system_headers && is_system_header(source_path))))
 		return is_included(scope, NULL, source_path);
 	return !scope->request->includes.count || is_included(scope, image, source_path);
 }

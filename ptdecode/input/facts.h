@@ -2,6 +2,7 @@
 /* What a trace says about its recording. All text is printable, and NULL where the trace does not say. */
 #pragma once
 
+#include "libptbuf/trace/format.h"
 #include "ptdecode/input/trace.h"
 
 enum trace_origin {
@@ -15,9 +16,10 @@ struct trace_end {
 	int32_t pid;
 	int32_t tid; /* the thread that took the signal, else the pid */
 	uint64_t time;
-	int exit_code; /* when `signal` is 0 */
+	int exit_code; /* when `signal` is 0, or `exited` */
 	int signal;
 	bool crashed; /* the signal dumps core, or is SIGKILL */
+	bool exited;  /* all the same, from its handler of the signal */
 	bool has_fault_address;
 	uint64_t fault_address;
 	uint64_t ip; /* where the signal arrived, or 0 */
@@ -32,17 +34,19 @@ struct trace_untraced {
 
 struct trace_facts {
 	enum trace_origin origin;
-	const char *path;    /* never NULL: the trace's own, or "standard input" */
-	const char *source;  /* "hw", "soft" or "sample" */
-	const char *mode;    /* "full" or "snapshot" */
-	const char *event;   /* in perf's spelling */
-	const char *filter;  /* as typed */
-	const char *session; /* its name */
-	const char *command; /* the words, with spaces between */
-	const char *trigger; /* what caused a snapshot, as typed: "crash", "slow:f:10ms" */
+	const char *path;                     /* never NULL: the trace's own, or "standard input" */
+	const char *source;                   /* "hw", "soft" or "sample" */
+	const char *mode;                     /* "full" or "snapshot" */
+	const char *event;                    /* in perf's spelling */
+	const char *filter;                   /* as typed */
+	const char *session;                  /* its name */
+	const char *command;                  /* the words, with spaces between */
+	const char *trigger;                  /* what caused a snapshot, as typed: "crash", "slow:f:10ms" */
+	enum trace_trigger_kind trigger_kind; /* 0 for none */
 	uint64_t trigger_time;
 	uint64_t trigger_duration; /* of the slow call */
-	int32_t trigger_tid;       /* 0 when unknown */
+	int32_t trigger_pid;
+	int32_t trigger_tid; /* 0 when unknown */
 	const char *host;
 	int32_t first_pid; /* of the command or the target; 0 when unknown */
 	bool sampled;      /* it holds samples and no PT trace, so it has no streams */

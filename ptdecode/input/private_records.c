@@ -109,12 +109,12 @@ static int read_loss(struct trace *trace, struct cursor body)
 }
 
 /* A crash comes as a TRIGGER and perhaps an EXIT, in either order. They make one end. */
-static struct trace_end *end_by_signal(struct trace *trace, int32_t pid)
+static struct trace_end *recent_end(struct trace *trace, int32_t pid)
 {
 	for (size_t age = 0; age < MIN(trace->facts.ends.count, RECENT_ENDS); age++) {
 		struct trace_end *end = VEC_LAST(&trace->facts.ends) - age;
 		if (end->pid == pid)
-			return end->signal ? end : NULL;
+			return end;
 	}
 	return NULL;
 }
@@ -124,10 +124,12 @@ static int read_trigger(struct trace *trace, struct cursor body, struct cursor t
 	struct trace_facts *facts = &trace->facts;
 	struct trace_record_trigger trigger = CURSOR_READ(&body, struct trace_record_trigger);
 	const char *text = cursor_text(&tail);
-	if (!facts->trigger && *text) {
-		facts->trigger = trace_printable(trace, text);
-		if (!facts->trigger)
+	if (!facts->trigger_kind || trigger.kind == TRACE_TRIGGER_TIMEOUT) {
+		facts->trigger = *text ? trace_printable(trace, text) : NULL;
+		if (*text && !facts->trigger)
 			return -ENOMEM;
+		facts->trigger_kind = trigger.kind;
+		facts->trigger_pid = trigger.pid;
 		facts->trigger_time = trigger.time;
 		facts->trigger_tid = trigger.tid;
 		facts->trigger_duration = trigger.duration;
@@ -140,13 +142,17 @@ static int read_trigger(struct trace *trace, struct cursor body, struct cursor t
 				   .time = trigger.time,
 				   .signal = trigger.signal,
 				   .crashed = true,
-				   .has_fault_address = trigger.flags & TRACE_TRIGGER_HAS_ADDRESS,
+				   .has_fault_address =
+					   trigger.flags & TRACE_TRIGGER_HAS_ADDRESS && trigger.signal != SIGTRAP,
 				   .fault_address = trigger.address,
 				   .ip = trigger.flags & TRACE_TRIGGER_HAS_IP ? trigger.ip : 0 };
-	struct trace_end *known = end_by_signal(trace, trigger.pid);
-	if (known)
-		*known = crash;
-	return known || VEC_PUSH(&facts->ends, crash) ? 0 : -ENOMEM;
+	struct trace_end *known = recent_end(trace, trigger.pid);
+	if (!known || (!known->signal && known->time < crash.time))
+		return VEC_PUSH(&facts->ends, crash) ? 0 : -ENOMEM;
+	crash.exited = !known->signal;
+	crash.exit_code = known->exit_code;
+	*known = crash;
+	return 0;
 }
 
 static bool is_crash_signal(int signal)
@@ -162,9 +168,13 @@ static bool is_crash_signal(int signal)
 static int read_exit(struct trace *trace, struct cursor body)
 {
 	struct trace_record_exit exit = CURSOR_READ(&body, struct trace_record_exit);
-	if (end_by_signal(trace, exit.pid))
-		return 0;
 	int signal = WIFSIGNALED(exit.status) ? WTERMSIG(exit.status) : 0;
+	struct trace_end *known = recent_end(trace, exit.pid);
+	if (known && known->signal) {
+		known->exited = !signal;
+		known->exit_code = signal ? 0 : WEXITSTATUS(exit.status);
+		return 0;
+	}
 	struct trace_end end = { .pid = exit.pid,
 				 .tid = exit.pid,
 				 .time = exit.time,

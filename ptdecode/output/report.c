@@ -41,7 +41,7 @@ static void write_frame(const struct report *report, const struct story_frame *f
 {
 	struct fitted_text place = report_place(frame->function, &frame->source);
 	writer_printf(report->out, "%s %-*s",
-		      frame == report->story->culprit && report->story->end && report->story->end->crashed ? ">" : " ",
+		      frame == report->story->culprit && story_has_blame(report->story) ? ">" : " ",
 		      *place.text ? width + 2 : 0, fit_name(frame->name, MAX_NAME_WIDTH).text);
 	writer_printf(report->out, "%s%s%s%s", place.text, frame->inlined ? " (inlined)" : "",
 		      frame->is_handler ? " (handler)" : "", frame->guessed ? GUESSED_MARK : "");

@@ -23,18 +23,23 @@ static void write_ending(const struct report *report)
 	if (!end->signal)
 		writer_printf(out, "exited with code %d", end->exit_code);
 	else
-		writer_printf(out, "died of %s%s%s", report->alarm, signal_name(end->signal).text, report->plain);
+		writer_printf(out, "%s %s%s%s", end->exited ? "took" : "died of", report->alarm,
+			      signal_name(end->signal).text, report->plain);
 	if (end->signal && end->has_fault_address)
 		writer_printf(out, " at address 0x%" PRIx64, end->fault_address);
 	if (end->signal && end->tid != end->pid)
 		writer_printf(out, " in thread %d", end->tid);
-	if (story->handler)
+	if (end->exited)
+		writer_printf(out, ", and its handler exited with code %d", end->exit_code);
+	else if (story->handler)
 		writer_printf(out, ", after its handler %s ran", fit_name(story->handler, MAX_NAME_WIDTH).text);
 	writer_text(out, "\n");
 }
 
 static const char *explain_ending(const char *function)
 {
+	if (strstr(function, "panicking::"))
+		return "it panicked";
 	if (strstr(function, "assert"))
 		return "an assertion failed";
 	if (strstr(function, "throw"))
@@ -46,7 +51,7 @@ static void write_culprit(const struct report *report)
 {
 	const struct story *story = report->story;
 	const struct story_frame *culprit = story->culprit;
-	if (!story->end || !story->end->crashed)
+	if (!story_has_blame(story))
 		return;
 	if (!culprit) {
 		writer_printf(report->out, "Culprit  unknown: %s\n",
@@ -79,6 +84,19 @@ static void write_culprit(const struct report *report)
 			      fit_text(text + strspn(text, " "), SCREEN_WIDTH - strlen("Culprit  ")).text);
 }
 
+/* The stack and the last steps may be another process's than the one that the lines above name. */
+static void write_subject(const struct report *report)
+{
+	const struct story *story = report->story;
+	const struct trace_thread *thread = story->thread;
+	int32_t named = story->end ? story->end->pid : report->facts->first_pid;
+	if (!thread || !named || thread->pid == named)
+		return;
+	bool had_ended = thread->exit_time && thread->exit_time <= (report->facts->trigger_time ?: UINT64_MAX);
+	writer_printf(report->out, "Shown    %s (pid %d)%s\n", thread->comm, thread->pid,
+		      had_ended ? ", which had ended" : "");
+}
+
 static void write_history(const struct report *report)
 {
 	const struct flow_summary *summary = &report->job->summary;
@@ -108,6 +126,7 @@ void report_summary(const struct report *report, uint64_t gaps)
 			      facts->trigger_duration ? ", which took " : "",
 			      facts->trigger_duration ? format_duration(facts->trigger_duration).text : "");
 	write_ending(report);
+	write_subject(report);
 	write_culprit(report);
 	write_history(report);
 	if (gaps)
@@ -118,8 +137,8 @@ void report_summary(const struct report *report, uint64_t gaps)
 	size_t shown = 0;
 	VEC_FOREACH(end, &facts->ends)
 		if (end->crashed && end != report->story->end && shown++ < MAX_ASIDES)
-			writer_printf(out, "Also     pid %d died of %s: see --tid %d\n", end->pid,
-				      signal_name(end->signal).text, end->tid);
+			writer_printf(out, "Also     pid %d %s %s: see --tid %d\n", end->pid,
+				      end->exited ? "took" : "died of", signal_name(end->signal).text, end->tid);
 	if (facts->untraced.count)
 		writer_printf(out, "Untraced %zu program%s, such as %s: %s\n", facts->untraced.count,
 			      plural(facts->untraced.count),

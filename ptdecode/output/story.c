@@ -6,9 +6,11 @@
 #include "base/table.h"
 #include "ptdecode/output/history.h"
 #include "ptdecode/output/sampled.h"
+#include "ptdecode/output/subject.h"
 
 enum {
 	MAX_RUN_MARKS = 1 << 16,
+	RUST_PANIC_EXIT_CODE = 101,
 	MAX_FRAMES_SEARCHED = 16, /* for what another thread was doing */
 };
 
@@ -28,6 +30,7 @@ struct survey {
 	VEC(struct thread_notes) threads; /* by index */
 	struct thread_notes *current;
 	const struct trace_thread *last_thread;
+	struct call_stack last_panic;
 	bool is_snapshot;
 };
 
@@ -37,6 +40,7 @@ static void survey_free(struct survey *survey)
 	VEC_FOREACH(notes, &survey->threads)
 		VEC_FREE(&notes->marks);
 	VEC_FREE(&survey->threads);
+	VEC_FREE(&survey->last_panic.frames);
 }
 
 static int survey_run(void *context, const struct flow_run *run)
@@ -83,38 +87,23 @@ static int survey_hops(void *context, const struct flow_hop *hops, size_t count)
 	return stacks_hops(((struct survey *)context)->stacks, hops, count);
 }
 
-/* The crash that caused a snapshot comes before any other, and a fault before a kill. */
-static int interest_of(const struct trace_end *end, const struct trace_facts *facts)
+/* By the time that a Rust program exits for a panic, the stack that led to it has been unwound. */
+static int survey_call(void *context, struct call_stack *stack, struct frame *frame)
 {
-	if (!end->crashed)
-		return end->pid == facts->first_pid;
-	return 2 + (end->signal != SIGKILL) + 2 * (end->tid == facts->trigger_tid);
-}
+	if (LIKELY(frame->role != ROLE_PANIC))
+		return 0;
+	for (const struct frame *caller = stack->frames.items; caller < frame; caller++)
+		if (caller->role == ROLE_PANIC)
+			return 0;
 
-static const struct trace_end *choose_end(const struct trace_facts *facts, const struct flow_options *options)
-{
-	const struct trace_end *best = NULL;
-	VEC_FOREACH(end, &facts->ends)
-		if ((!options->tid || options->tid == end->tid) &&
-		    (!options->to_time || end->time <= options->to_time) &&
-		    interest_of(end, facts) > (best ? interest_of(best, facts) : 0))
-			best = end;
-	return best;
-}
-
-static const struct trace_thread *choose_thread(const struct job *job, const struct survey *survey,
-						const struct trace_end *end)
-{
-	const struct trace_facts *facts = trace_facts(job->trace);
-	bool crashed = end && end->crashed;
-	int32_t tid = job->request->flow.tid ?: crashed ? end->tid : facts->trigger_tid ?: facts->first_pid;
-	for (size_t i = trace_thread_count(job->trace); i-- > 0;) {
-		const struct trace_thread *thread = trace_thread(job->trace, i);
-		const struct call_stack *stack = stacks_of_thread(survey->stacks, thread);
-		if (thread->tid == tid && stack && stack->instructions)
-			return thread;
-	}
-	return crashed ? NULL : survey->last_thread;
+	struct call_stack *panic = &((struct survey *)context)->last_panic;
+	VEC_FREE(&panic->frames);
+	*panic = *stack;
+	panic->frames = (frame_list){ 0 };
+	VEC_FOREACH(item, &stack->frames)
+		if (!VEC_PUSH(&panic->frames, *item))
+			return -ENOMEM;
+	return 0;
 }
 
 static bool handles_fault(const frame_list *frames, size_t index, const struct trace_end *crash)
@@ -142,6 +131,8 @@ static size_t find_aftermath(const frame_list *frames, const struct trace_end *e
 		enum function_role role = frames->items[i].role;
 		if (frames->items[i].origin == FRAME_FOUND && !frames->items[i].in_handler)
 			continue;
+		if (role == ROLE_PANIC)
+			return i;
 		if (crashed ? role == ROLE_ABORT || role == ROLE_RAISE || handles_fault(frames, i, end)
 			    : role == ROLE_EXIT || (role == ROLE_ABORT && !end))
 			return i;
@@ -326,7 +317,8 @@ static int describe_others(struct story *story, const struct job *job, const str
 
 static int describe_ending(struct story *story, struct job *job, const struct survey *survey, size_t steps)
 {
-	const struct call_stack *stack = stacks_of_thread(survey->stacks, story->thread);
+	const struct call_stack *stack =
+		story->panicked ? &survey->last_panic : stacks_of_thread(survey->stacks, story->thread);
 	const struct thread_notes *notes = &survey->threads.items[story->thread->index];
 	struct history_query query = { story->thread, &notes->marks, stack->instructions, 0, stack->space, steps };
 
@@ -384,7 +376,7 @@ static int tell_from_samples(struct story *story, struct job *job, bool is_extra
 	int r = (is_extra_pass ? job_look : job_decode)(job, NULL, &sink);
 	VEC_FREE(&survey.was_sampled);
 	story->is_sampled = true;
-	story->end = choose_end(trace_facts(job->trace), &job->request->flow);
+	story->end = subject_end(job->trace, &job->request->flow);
 	if (r < 0 || !story->end)
 		return r;
 
@@ -407,7 +399,8 @@ int story_tell(struct story *ret, struct job *job, size_t steps, bool is_extra_p
 	if (job_is_sampled(job))
 		return tell_from_samples(ret, job, is_extra_pass);
 
-	AUTO(survey_free) struct survey survey = { .stacks = stacks_new(job->trace, NULL) };
+	AUTO(survey_free) struct survey survey = { 0 };
+	survey.stacks = stacks_new(job->trace, &(struct call_observer){ .context = &survey, .enter = survey_call });
 	if (!survey.stacks)
 		return -ENOMEM;
 
@@ -426,8 +419,12 @@ int story_tell(struct story *ret, struct job *job, size_t steps, bool is_extra_p
 		return r;
 
 	ret->is_snapshot = survey.is_snapshot;
-	ret->end = choose_end(trace_facts(job->trace), &options);
-	ret->thread = choose_thread(job, &survey, ret->end);
+	const struct trace_end *end = ret->end = subject_end(job->trace, &options);
+	const struct trace_thread *panicked = survey.last_panic.thread;
+	ret->panicked = panicked && end && !end->signal && end->exit_code == RUST_PANIC_EXIT_CODE;
+	ret->thread = ret->panicked ? panicked : subject_thread(job->trace, &options, survey.stacks, end);
+	if (!ret->thread && !(end && end->crashed))
+		ret->thread = survey.last_thread;
 	r = ret->thread ? describe_ending(ret, job, &survey, steps) : 0;
 	return r ?: describe_others(ret, job, &survey);
 }

@@ -47,10 +47,11 @@ struct story_thread {
 };
 
 struct story {
-	const struct trace_end *end;       /* the crash, else the first process's end, else NULL */
+	const struct trace_end *end;       /* see subject_end() */
 	const struct trace_thread *thread; /* whose story it is; NULL when nothing of it was decoded */
 	const char *ended_by;              /* the function on whose entry it ends, or NULL */
 	const char *handler;               /* the signal handler that ran after the fault, or NULL */
+	bool panicked;                     /* and exited for it, so there is a culprit but no crash */
 	bool ends_in_gap;
 	bool ends_untraced; /* in code outside the address filters */
 	bool is_snapshot;   /* older history was overwritten */
@@ -66,6 +67,11 @@ struct story {
 	story_steps lines;
 	VEC(struct story_thread) others; /* those that have not ended, and then the rest; the most recent first */
 };
+
+static inline bool story_has_blame(const struct story *story)
+{
+	return story->panicked || (story->end && story->end->crashed);
+}
 
 /* Decodes the current trace, for the record or as an extra pass, and keeps up to `steps` calls and lines. */
 int story_tell(struct story *ret, struct job *job, size_t steps, bool is_extra_pass);

@@ -89,8 +89,8 @@ void story_to_json(const struct story *story, struct json_object *document)
 	json_set_text(document, "crash", NULL);
 	if (end && end->crashed)
 		set_crash(json_set_object(document, "crash"), story);
-	json_set_id(document, "exit_code", end && !end->signal ? end->exit_code : -1);
-	json_set_text(document, "signal", end && end->signal ? signal_name(end->signal).text : NULL);
+	json_set_id(document, "exit_code", end && (!end->signal || end->exited) ? end->exit_code : -1);
+	json_set_text(document, "signal", end && end->signal && !end->exited ? signal_name(end->signal).text : NULL);
 	json_set_flag(document, "overwritten", story->is_snapshot);
 
 	json_set_text(document, "thread", NULL);

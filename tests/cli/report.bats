@@ -92,6 +92,46 @@ CRASH='.crash | "\(.signal) \(.culprit):\(.line) \(.stack[:(.stack | index("main
 	assert_report '"\(.version) \(.crash) \(.exit_code) \(.last_calls[-1].function)"' '1 null 7 step'
 }
 
+@test "a handler that exits is a crash, with the code that it gave" {
+	local mode
+	for mode in full snapshot; do
+		record_ending bail --mode "$mode"
+		assert_report '"\(.crash.signal) \(.crash.culprit) \(.exit_code) \(.signal)"' 'SIGSEGV store 70 null'
+	done
+	ptdecode trace.bin | grep 'took SIGSEGV at address 0x0, and its handler exited with code 70$'
+}
+
+@test "a panic names the user's line, though its stack is unwound before the exit" {
+	record_ending panic
+	assert_report '"\(.crash) \(.exit_code) \(.thread.stack[:2] | join(" "))"' 'null 101 panics main'
+	ptdecode trace.bin | grep "^Culprit  panics at report-endings.c:$(line_of 'guilty: panic'): it panicked$"
+}
+
+# record_script SCRIPT [CAPTURE-FLAG...]: the script has the program as $0.
+record_script() {
+	run ptctl record --source soft "${@:2}" -o trace.bin -- sh -c "$1" "$(program report-endings.c -O2)"
+	ptdecode trace.bin --json >report.json
+}
+
+# shellcheck disable=SC2016 # for the inner shell
+@test "among several processes, the report is about the one that explains the ending" {
+	record_script '"$0" segv; exit 3'
+	assert_report .crash.culprit store
+	record_script 'sh -c "kill -9 \$\$"; exit 3'
+	assert_report '"\(.crash) \(.exit_code) \(.thread.comm)"' 'null 3 sh'
+	record_script 'sh -c "kill -9 \$\$"; exit'
+	assert_report .crash.signal SIGKILL
+	record_script '"$0" exit; exit 4' --only report-endings
+	ptdecode trace.bin | grep '^Shown    report-endings (pid [0-9]*), which had ended$'
+}
+
+# shellcheck disable=SC2016 # for the inner shell
+@test "a script that timed out is reported where it hangs, and not for an earlier crash" {
+	record_script '"$0" segv; "$0" hang; exit' --timeout 4s --only report-endings
+	assert_report '"\(.trigger) \(.crash) \(.thread.frames[] | select(.function == "main").line)"' \
+		"timeout null $(line_of 'guilty: hang')"
+}
+
 @test "a snapshot learns its outer frames from returns, and says that the rest are unknown" {
 	record_ending churn --mode snapshot --size 64K --on crash
 	assert_report '"\(.overwritten) \(.crash.stack_complete) \(.crash.stack | join(" "))"' \

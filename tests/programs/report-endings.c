@@ -111,6 +111,25 @@ KEPT static void churns_then_faults(void)
 	sink = 0;
 }
 
+/* As in Rust, with its present mangling: the stack is unwound before the program exits. */
+static jmp_buf unwound;
+KEPT void panic_fmt(void) __asm__("_RNvNtCs1234_4core9panicking9panic_fmt");
+KEPT void panic_fmt(void)
+{
+	longjmp(unwound, 1);
+}
+
+static KEPT void panics(void)
+{
+	panic_fmt(); /* guilty: panic */
+	step(0);
+}
+
+static void on_fault_exit(int number)
+{
+	_exit(number + 59);
+}
+
 int main(int argc, char **argv)
 {
 	const char *ending = argc > 1 ? argv[1] : "exit";
@@ -129,6 +148,17 @@ int main(int argc, char **argv)
 		pthread_barrier_wait(&started);
 		faults();
 	}
+	if (strcmp(ending, "bail") == 0) {
+		signal(SIGSEGV, on_fault_exit);
+		faults();
+	}
+	if (strcmp(ending, "panic") == 0) {
+		if (setjmp(unwound))
+			return 101;
+		panics();
+	}
+	if (strcmp(ending, "hang") == 0)
+		pause(); /* guilty: hang */
 	if (strcmp(ending, "segv") == 0)
 		faults();
 	if (strcmp(ending, "assert") == 0)
