@@ -354,7 +354,7 @@ AVX2 void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t co
 		.prefetches = 32 - cache->transitions.shift >= PREFETCHED_TABLE_BITS,
 	};
 	struct step unused_step;
-	struct group groups[MAX_LANES / VECTOR_LANES];
+	struct group groups[MAX_LANES / VECTOR_LANES] = { 0 };
 	size_t group_count = ALIGN_UP(count, VECTOR_LANES) / VECTOR_LANES;
 
 	for (size_t i = 0; i < group_count * VECTOR_LANES; i++) {
