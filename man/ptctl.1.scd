@@ -120,6 +120,10 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	is something to put in its place. *record* and *snapshot* compress a _file_ that ends in _.zst_. For *record*,
 	*%n* stands for the command's name, *%p* for its pid and *%%* for a percent sign.
 
+	With *start* and *exec* in snapshot mode, _file_ takes the first trace that a trigger saves, and later ones go to
+	the spool. So does the first, if _file_ has been removed or written to by then, or its older trace moved aside. An
+	*exec* that joins a session leaves _file_ alone.
+
 # OPTIONS OF RECORD
 
 *--name* _name_

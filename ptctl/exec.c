@@ -28,7 +28,7 @@ static int join(const struct options *options, const char *program, char **ret_s
 	if (r >= 0)
 		r = output_refuse_compression(options->output, error);
 	if (r >= 0)
-		r = output_add_to(&output, options->output, &request, error);
+		r = output_leave_to(&output, options->output, &request, error);
 	if (r >= 0)
 		r = client_connect(&client, error);
 	if (r < 0)
@@ -36,7 +36,7 @@ static int join(const struct options *options, const char *program, char **ret_s
 
 	setsockopt(client.socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
 	r = client_call(&client, &request, &reply, error);
-	if (r >= 0)
+	if (r >= 0 && !get_flag(reply.json, "joined"))
 		r = output_commit(&output, error);
 	if (r < 0 || !uses_soft_source(&reply))
 		return r;

@@ -18,11 +18,20 @@ static int open_directly(struct output *output, const char *path, struct ptbuf_e
 	return 0;
 }
 
+bool names_standard_output(const char *path)
+{
+	static const char *const names[] = { "-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1" };
+	for (size_t i = 0; path && i < ARRAY_LENGTH(names); i++)
+		if (strcmp(path, names[i]) == 0)
+			return true;
+	return false;
+}
+
 int output_open(struct output *output, const char *path, struct ptbuf_error *error)
 {
 	struct stat status;
 	bool exists = stat(path, &status) == 0;
-	if (strcmp(path, "/dev/stdout") == 0)
+	if (names_standard_output(path))
 		path = "-";
 	if (!exists || !realpath(path, output->path))
 		snprintf(output->path, sizeof(output->path), "%s", path);
@@ -48,6 +57,15 @@ int output_add_to(struct output *output, const char *path, struct message *reque
 {
 	int r = path ? output_open(output, path, error) : 0;
 	return r < 0 || !path ? r : message_add_fd(request, "output", output->fd, error);
+}
+
+int output_leave_to(struct output *output, const char *path, struct message *request, struct ptbuf_error *error)
+{
+	if (!path || names_standard_output(path) || access(path, F_OK) < 0)
+		return output_add_to(output, path, request, error);
+	put_flag(request->json, "replace", true);
+	int r = open_directly(output, path, error);
+	return r < 0 ? r : message_add_fd(request, "output", output->fd, error);
 }
 
 int output_write(const struct output *output, const void *bytes, size_t size, struct ptbuf_error *error)

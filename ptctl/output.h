@@ -22,6 +22,9 @@ int output_open(struct output *output, const char *path, struct ptbuf_error *err
 /* Opens it, unless `path` is NULL, and adds it to a request. */
 int output_add_to(struct output *output, const char *path, struct message *request, struct ptbuf_error *error);
 
+/* The same for a session that outlives ptctl. An older file is left as it is, for ptd to empty when it has a trace. */
+int output_leave_to(struct output *output, const char *path, struct message *request, struct ptbuf_error *error);
+
 int output_write(const struct output *output, const void *bytes, size_t size, struct ptbuf_error *error);
 
 /* Puts the file in place. It may still be written afterwards. Does nothing the second time, or to NO_OUTPUT. */
@@ -34,3 +37,4 @@ void output_close(struct output *output);
 int output_refuse_compression(const char *path, struct ptbuf_error *error);
 
 bool names_compressed_file(const char *path);
+bool names_standard_output(const char *path);

@@ -15,7 +15,7 @@ int start_session(const char *name, const struct options *options, struct ptbuf_
 	if (r >= 0)
 		r = output_refuse_compression(options->output, error);
 	if (r >= 0)
-		r = output_add_to(&output, options->output, &request, error);
+		r = output_leave_to(&output, options->output, &request, error);
 	if (r >= 0)
 		r = call_daemon(&request, NULL, error);
 	return r < 0 ? r : output_commit(&output, error);

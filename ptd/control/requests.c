@@ -84,9 +84,8 @@ static int create_session(struct exchange *exchange, const char *name, struct pt
 
 	if (message_fd(request, "output") >= 0) {
 		r = output_fd(exchange, error);
-		if (r >= 0 && (session->output_fd = fcntl(r, F_DUPFD_CLOEXEC, 0)) < 0)
-			r = FAIL_ERRNO(error, "cannot keep the output open");
-		session->has_output = true;
+		if (r >= 0)
+			r = session_set_output(session, r, get_flag(request->json, "replace"), error);
 	}
 	if (r >= 0)
 		r = session_set_filter(session, session->settings.filter, request, error);
@@ -115,6 +114,14 @@ static void tell_of_ignored_settings(struct session *session, struct json_object
 	}
 }
 
+static void tell_of_ignored_output(struct session *session, int fd)
+{
+	bool has_own = session->output_fd >= 0 || (session->has_output && session->settings.full_mode);
+	if (fd >= 0 && !session_writes_to(session, fd))
+		sink_notice(session, "session '%s' now saves to %s, so -o is ignored", session->name,
+			    has_own ? "the file that it was started with" : "the spool");
+}
+
 static int serve_start(struct exchange *exchange, struct ptbuf_error *error)
 {
 	const struct json_object *request = exchange->request->json;
@@ -127,6 +134,8 @@ static int serve_start(struct exchange *exchange, struct ptbuf_error *error)
 		exchange->session = session;
 		session->listener = exchange->client;
 		tell_of_ignored_settings(session, get_member(request, "settings", json_type_object));
+		tell_of_ignored_output(session, message_fd(exchange->request, "output"));
+		put_flag(exchange->ok.json, "joined", true);
 		r = attach_target(session, exchange->request, error);
 		session->listener = NULL;
 	} else {

@@ -130,6 +130,9 @@ static void tell_of_success(struct recording *recording, const struct outlet_res
 	if (session && !recording->is_for_client) {
 		if (recording->draft.fd >= 0)
 			announce(recording, session, result->bytes);
+		else if (!session->is_owned)
+			log_line(LOG_INFO, "%s: saved %s (%s)", session->name, session->output_path,
+				 format_size(result->bytes).text);
 		if (!recording->client)
 			session->saved_bytes = result->bytes;
 	}
@@ -249,7 +252,7 @@ static int recording_new(struct session *session, const struct recording_plan *p
 
 int recording_start_full(struct session *session, struct ptbuf_error *error)
 {
-	AUTO(closep) int fd = TAKE_FD(session->output_fd);
+	AUTO(closep) int fd = session_take_output(session);
 	struct recording *recording;
 
 	int r = recording_new(session, &(struct recording_plan){ .fd = fd, .label = "full" }, &recording, error);

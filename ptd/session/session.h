@@ -3,6 +3,7 @@
 #pragma once
 
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "ptd/daemon.h"
 #include "ptd/session/history.h"
@@ -74,8 +75,11 @@ struct session {
 	struct trace_record_trigger unsaved_crash; /* the latest that fired nothing */
 	struct rate save_rate, copy_rate, notice_rate;
 
-	bool has_output; /* it takes the place of the spool */
-	int output_fd;   /* until a trace is written to it */
+	bool has_output;            /* it takes the first trace */
+	int output_fd;              /* until a trace is written to it */
+	bool replaces_output;       /* it holds an older file, to be emptied first */
+	struct stat output_status;  /* as it was given */
+	char output_path[PATH_MAX]; /* likewise, and then as it was taken */
 	struct trace_record_trigger first_trigger;
 	char *last_trace;
 	uint64_t saved_bytes;
@@ -130,6 +134,17 @@ bool session_traces_in_unit(struct session *session, pid_t pid);
 
 /* Lets go of the source and of all that watches the targets. */
 void session_detach(struct session *session);
+
+/* ---- output.c ---- */
+
+/* Keeps a copy of `fd`. With `replaces`, what the file holds stays until there is a trace to put there. */
+int session_set_output(struct session *session, int fd, bool replaces, struct ptbuf_error *error);
+
+/* Whether the session's next trace, or its full-mode one, goes to that file. */
+bool session_writes_to(const struct session *session, int fd);
+
+/* Hands the output over, ready to be written. -1 means the spool. */
+int session_take_output(struct session *session);
 
 /* ---- sideband.c ---- */
 

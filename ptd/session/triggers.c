@@ -40,13 +40,19 @@ static int copy_rings(struct session *session, const struct source_snapshot *whi
 	return r;
 }
 
+/* ptctl record has a place for one snapshot. Other sessions go on to the spool. */
+static bool is_spent(const struct session *session)
+{
+	return session->is_owned && session->has_output && session->output_fd < 0;
+}
+
 /* An output takes one snapshot, and the spool as many as the rate limit allows. */
 static bool may_save(struct session *session)
 {
 	const struct config *config = &session->daemon->config;
 
-	if (session->has_output)
-		return session->output_fd >= 0;
+	if (session->output_fd >= 0 || is_spent(session))
+		return !is_spent(session);
 	if (rate_allows(&session->save_rate, config->rate_burst, config->rate_interval))
 		return true;
 	session->counts.suppressed++;
@@ -90,7 +96,7 @@ static void fire(struct session *session, const struct trace_record_trigger *tri
 		batch_move(&contents, held);
 	else
 		r = copy_rings(session, &(struct source_snapshot){ .pid = pid }, &contents, &error);
-	AUTO(closep) int fd = TAKE_FD(session->output_fd);
+	AUTO(closep) int fd = r < 0 ? -1 : session_take_output(session);
 	if (r >= 0)
 		r = recording_start_snapshot(session, &(struct snapshot_order){ &contents, pid, trigger, fd, NULL },
 					     &error);
@@ -147,7 +153,7 @@ static bool follows_from(const struct process_fault *next, const struct held_fau
 static bool wants_rings_at_fault(struct session *session, const struct traced_process *process)
 {
 	const struct settings *settings = &session->settings;
-	if (settings->full_mode || (session->has_output && session->output_fd < 0))
+	if (settings->full_mode || is_spent(session))
 		return false;
 	return settings_trigger(settings, TRACE_TRIGGER_CRASH) ||
 	       (process && process->is_first &&

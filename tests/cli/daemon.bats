@@ -179,3 +179,43 @@ example() {
 		grep -qF -e "*$word* =" "$PTD_SOURCE/man/ptd.conf.5.scd" || fail "$word is missing"
 	done
 }
+
+@test "-o keeps an older file until a crash, and a restart neither wipes that crash nor loses the next" {
+	configure '[daemon]' 'report-timeout = 0'
+	run_daemon
+	echo old >web.bin
+	empty_session idle -o web.bin
+	ptctl stop idle
+	run -0 ptctl exec web --source soft -o web.bin -- true
+	assert_equal "$(<web.bin)" old
+	crash web -o web.bin
+	refute_output --partial ignored
+	wait_until logged "web: saved $PWD/web.bin"
+	assert_exact web.bin
+	cp web.bin first.bin
+
+	crash web -o web.bin
+	assert_output --partial 'saves to the spool'
+	wait_until logged "web: saved $PWD/spool/"
+	cmp web.bin first.bin
+	assert_equal "$(ptctl show web --json | jq -r '.crash.stack[0]')" fault
+	ptctl exec web -o other.bin -- true
+	[[ ! -e other.bin ]]
+}
+
+@test "a trace goes to the spool when its output has been moved aside or removed" {
+	configure '[daemon]' 'report-timeout = 0'
+	run_daemon
+	echo old >moved.bin
+	local name
+	for name in moved removed; do
+		ptctl exec $name --source soft --only false --embed none --on fail -o $name.bin -- true
+	done
+	mv moved.bin kept.bin
+	rm removed.bin
+	for name in moved removed; do
+		run -1 ptctl exec $name -- false
+		wait_until logged "$name: saved $PWD/spool/"
+	done
+	assert_equal "$(<kept.bin)" old
+}
