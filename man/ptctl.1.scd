@@ -29,6 +29,10 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	fails, the trace's report goes to standard error. SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2 and SIGALRM
 	are passed on.
 
+	There is one snapshot, and triggers that come too late for it are named on standard error. Tests often kill their
+	helpers, so a SIGKILL that ends any process but the first gives way to a later trigger. Its snapshot is written if
+	there is none, or if _command_ exits 137, as a shell does whose child was killed.
+
 *start*
 	Starts a session on _target_ and returns once tracing is armed. The default is snapshot mode with *--on crash*,
 	saving to ptd's spool.

@@ -202,9 +202,9 @@ static void add_info(const struct session *session, struct batch *batch)
 }
 
 struct recording_plan {
-	int fd;            /* -1 for the spool */
-	const char *label; /* in the name that it gets there */
-	pid_t pid;         /* whose history it starts with; 0 for all */
+	int fd;                /* -1 for the spool */
+	const char *label;     /* in the name that it gets there */
+	struct batch *history; /* what it starts with, which is taken; NULL for that of all processes */
 	bool is_stream;
 };
 
@@ -244,7 +244,10 @@ static int recording_new(struct session *session, const struct recording_plan *p
 
 	struct batch opening = { 0 };
 	add_info(session, &opening);
-	history_replay(&session->history, plan->pid, &opening);
+	if (plan->history)
+		batch_move(&opening, plan->history);
+	else
+		history_replay(&session->history, 0, &opening);
 	outlet_send(recording->outlet, &opening);
 	*ret = TAKE(recording);
 	return 0;
@@ -289,19 +292,27 @@ int recording_start_stream(struct session *session, int fd, struct connection *c
 	return 0;
 }
 
+void recording_replay_history(const struct session *session, const struct batch *contents, pid_t pid, struct batch *ret)
+{
+	/* A CPU's ring holds other processes too, and without their mappings it would not decode. */
+	for (size_t i = 0; i < contents->parcels.count; i++)
+		if (contents->parcels.items[i].kind == PARCEL_PIECE && contents->parcels.items[i].piece.tid < 0)
+			pid = 0;
+	history_replay(&session->history, pid, ret);
+}
+
 int recording_start_snapshot(struct session *session, const struct snapshot_order *order, struct ptbuf_error *error)
 {
+	AUTO(batch_clear) struct batch history = { 0 };
 	struct recording_plan plan = { .fd = order->fd,
 				       .label = trigger_kind_name(order->trigger->kind),
-				       .pid = order->pid };
+				       .history = order->history ?: &history };
 	struct recording *recording;
 
-	/* A CPU's ring holds other processes too, and without their mappings it would not decode. */
-	VEC_FOREACH(parcel, &order->contents->parcels) {
-		if (parcel->kind == PARCEL_PIECE && parcel->piece.tid < 0)
-			plan.pid = 0;
+	if (!order->history)
+		recording_replay_history(session, order->contents, order->pid, &history);
+	VEC_FOREACH(parcel, &order->contents->parcels)
 		session->counts.bytes += trace_piece_size(&parcel->piece);
-	}
 	int r = recording_new(session, &plan, &recording, error);
 	if (r < 0)
 		return r;

@@ -16,7 +16,12 @@ struct snapshot_order {
 	const struct trace_record_trigger *trigger;
 	int fd;                    /* borrowed; -1 for the spool */
 	struct connection *client; /* to answer when it is whole, or NULL */
+	struct batch *history;     /* from recording_replay_history(), and taken; NULL for the present one */
 };
+
+/* Appends the sideband that those rings need, for a snapshot that is written much later. */
+void recording_replay_history(const struct session *session, const struct batch *contents, pid_t pid,
+			      struct batch *ret);
 
 int recording_start_snapshot(struct session *session, const struct snapshot_order *order, struct ptbuf_error *error);
 

@@ -165,6 +165,7 @@ void session_stop(struct session *session, struct connection *client)
 		session->is_last_drain = true;
 		session->source->type->drain(session->source, true);
 	}
+	session_save_kill(session);
 	session->is_stopping = true;
 	session->stopper = client;
 	session_detach(session);

@@ -25,6 +25,12 @@ struct held_fault {
 	struct batch rings; /* as they were at that moment */
 };
 
+/* A helper's death by SIGKILL. It is often a test's way of tidying up, so it waits in case a real failure follows. */
+struct held_kill {
+	struct trace_record_trigger trigger; /* its kind is 0 when there is none */
+	struct batch contents, history;
+};
+
 struct filters {
 	struct source_filter items[MESSAGE_MAX_FDS];
 	size_t count;
@@ -73,6 +79,8 @@ struct session {
 	sd_event_source *probe_timer, *stream_timer;
 	VEC(struct held_fault) faults;
 	struct trace_record_trigger unsaved_crash; /* the latest that fired nothing */
+	struct held_kill kill;
+	unsigned dropped_kinds; /* a bit for each kind of trigger that came too late */
 	struct rate save_rate, copy_rate, notice_rate;
 
 	bool has_output;            /* it takes the first trace */
@@ -180,4 +188,7 @@ int session_snapshot_now(struct session *session, int fd, struct connection *cli
 
 void session_command_ended(struct session *session, int status);
 void session_time_out(struct session *session);
+
+/* Saves the held kill, if there is one, since nothing better will come. */
+void session_save_kill(struct session *session);
 void session_drop_faults(struct session *session);

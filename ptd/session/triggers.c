@@ -14,6 +14,7 @@ enum {
 	MAX_HELD_COPIES = 8,
 	HANDLED_COPIES_PER_SECOND = 20, /* some runtimes fault all the time */
 	CLOCK_SLACK_NS = NS_PER_MS,
+	SAME_KILL_NS = 250 * NS_PER_MS,
 };
 
 static uint64_t signal_bit(int signal)
@@ -51,8 +52,8 @@ static bool may_save(struct session *session)
 {
 	const struct config *config = &session->daemon->config;
 
-	if (session->output_fd >= 0 || is_spent(session))
-		return !is_spent(session);
+	if (session->output_fd >= 0)
+		return true;
 	if (rate_allows(&session->save_rate, config->rate_burst, config->rate_interval))
 		return true;
 	session->counts.suppressed++;
@@ -65,6 +66,81 @@ static bool may_save(struct session *session)
 static void add_trigger(struct batch *batch, const struct trace_record_trigger *trigger, const char *text)
 {
 	batch_add_private(batch, TRACE_RECORD_TRIGGER, trigger, sizeof(*trigger), text, strnlen(text, PATH_MAX) + 1);
+}
+
+static void tell_of_dropped(struct session *session, const struct trace_record_trigger *trigger, const char *text)
+{
+	unsigned kind = 1U << trigger->kind;
+	if (trigger->kind == TRACE_TRIGGER_CRASH || !(session->dropped_kinds & kind))
+		sink_notice(session, "'%s' also fired, in process %d, but record keeps only one snapshot", text,
+			    trigger->pid);
+	session->dropped_kinds |= kind;
+}
+
+static void held_kill_clear(struct held_kill *kill)
+{
+	batch_clear(&kill->contents);
+	batch_clear(&kill->history);
+	kill->trigger.kind = 0;
+}
+
+static void pass_over_kill(struct session *session)
+{
+	if (session->kill.trigger.kind)
+		sink_notice(session, "process %d died of SIGKILL, but the snapshot is of a later trigger",
+			    session->kill.trigger.pid);
+	held_kill_clear(&session->kill);
+}
+
+/* A group dies together and in any order, and timeout(1) kills itself along with its child: the youngest was meant. */
+static bool adds_nothing_to_kill(const struct session *session, const struct trace_record_trigger *crash)
+{
+	const struct trace_record_trigger *held = &session->kill.trigger;
+	if (!held->kind || crash->time >= held->time + SAME_KILL_NS)
+		return false;
+	const struct traced_process *process = history_find(&session->history, crash->pid);
+	while (process && process->pid != held->pid)
+		process = process->hh.next;
+	return process;
+}
+
+static void hold_kill(struct session *session, const struct trace_record_trigger *crash)
+{
+	struct held_kill *kill = &session->kill;
+	struct ptbuf_error error;
+
+	if (adds_nothing_to_kill(session, crash)) {
+		tell_of_dropped(session, crash, "crash");
+		return;
+	}
+	pass_over_kill(session);
+	add_trigger(&kill->contents, crash, "crash");
+	int r = copy_rings(session, &(struct source_snapshot){ .pid = crash->pid }, &kill->contents, &error);
+	if (r < 0) {
+		session_note_failure(session, r, &error);
+		held_kill_clear(kill);
+		return;
+	}
+	recording_replay_history(session, &kill->contents, crash->pid, &kill->history);
+	kill->trigger = *crash;
+}
+
+void session_save_kill(struct session *session)
+{
+	struct held_kill *kill = &session->kill;
+	struct ptbuf_error error;
+
+	if (!kill->trigger.kind)
+		return;
+	session->first_trigger = kill->trigger;
+	AUTO(closep) int fd = session_take_output(session);
+	struct snapshot_order order = {
+		.contents = &kill->contents, .trigger = &kill->trigger, .fd = fd, .history = &kill->history
+	};
+	int r = recording_start_snapshot(session, &order, &error);
+	if (r < 0)
+		session_note_failure(session, r, &error);
+	held_kill_clear(kill);
 }
 
 /* `held` has the rings from an earlier moment, or is NULL. `pid` is the process to save, or 0 for all. */
@@ -82,8 +158,13 @@ static void fire(struct session *session, const struct trace_record_trigger *tri
 			recordings_add(session, (const void *)parcel->records.bytes.items, NULL);
 		return;
 	}
+	if (is_spent(session)) {
+		tell_of_dropped(session, trigger, text);
+		return;
+	}
 	if (!may_save(session))
 		return;
+	pass_over_kill(session);
 
 	/* A script fails because its child crashed, and that is what its trace should tell. */
 	if (session->unsaved_crash.kind && !pid)
@@ -98,8 +179,8 @@ static void fire(struct session *session, const struct trace_record_trigger *tri
 		r = copy_rings(session, &(struct source_snapshot){ .pid = pid }, &contents, &error);
 	AUTO(closep) int fd = r < 0 ? -1 : session_take_output(session);
 	if (r >= 0)
-		r = recording_start_snapshot(session, &(struct snapshot_order){ &contents, pid, trigger, fd, NULL },
-					     &error);
+		r = recording_start_snapshot(
+			session, &(struct snapshot_order){ &contents, pid, trigger, fd, NULL, NULL }, &error);
 	if (r < 0)
 		session_note_failure(session, r, &error);
 }
@@ -112,8 +193,8 @@ int session_snapshot_now(struct session *session, int fd, struct connection *cli
 	add_trigger(&contents, &trigger, "");
 	int r = copy_rings(session, &(struct source_snapshot){ 0 }, &contents, error);
 	return r < 0 ? r
-		     : recording_start_snapshot(session, &(struct snapshot_order){ &contents, 0, &trigger, fd, client },
-						error);
+		     : recording_start_snapshot(
+			       session, &(struct snapshot_order){ &contents, 0, &trigger, fd, client, NULL }, error);
 }
 
 static struct held_fault *find_fault(struct session *session, pid_t pid)
@@ -136,6 +217,7 @@ void session_drop_faults(struct session *session)
 	VEC_FOREACH(held, &session->faults)
 		batch_clear(&held->rings);
 	VEC_FREE(&session->faults);
+	held_kill_clear(&session->kill);
 }
 
 /* Whether `next` is what became of `first`: its handler aborted, faulted, raised it again, or returned to it. */
@@ -252,14 +334,27 @@ static void judge_exit(struct session *session, const struct process_exit *exit,
 
 	if (cause || is_crash_status(exit->status)) {
 		struct trace_record_trigger crash = describe_crash(cause ? &cause->fault : NULL, exit, exit->time);
-		if (ending || session->settings.full_mode || settings_trigger(&session->settings, TRACE_TRIGGER_CRASH))
+		bool fires = ending || session->settings.full_mode ||
+			     settings_trigger(&session->settings, TRACE_TRIGGER_CRASH);
+		bool is_helper_kill = crash.signal == SIGKILL && !is_first;
+		if (fires && is_helper_kill && session->is_owned && session->output_fd >= 0)
+			hold_kill(session, &crash);
+		else if (fires)
 			fire(session, &crash, "crash", exit->pid, cause && cause->has_rings ? &cause->rings : NULL);
-		else
+		else if (!is_helper_kill || !session->unsaved_crash.kind || session->unsaved_crash.signal == SIGKILL)
 			session->unsaved_crash = crash;
 	} else if (ending) {
 		struct trace_record_trigger trigger = { .time = exit->time, .kind = ending->kind, .pid = exit->pid };
+		/* A shell that fails because its child was killed says so. */
+		if (exit->status == W_EXITCODE(128 + SIGKILL, 0))
+			session_save_kill(session);
+		else if (session->unsaved_crash.signal == SIGKILL)
+			session->unsaved_crash.kind = 0;
 		fire(session, &trigger, ending->text, 0, NULL);
 	}
+	/* It must not be told of the next command that joins. */
+	if (is_first && !session->is_owned)
+		session->unsaved_crash.kind = 0;
 }
 
 void sink_exit(struct session *session, const struct process_exit *exit)

@@ -118,3 +118,24 @@ recorded_programs() {
 	assert_success
 	assert_output --partial mark_a
 }
+
+@test "a killed helper gives way to the failure that follows, and is kept when it is all there is" {
+	# after_kill SCRIPT: runs it once a helper has been killed.
+	after_kill() {
+		rm -f trace.bin pipe && mkfifo pipe
+		record --mode snapshot --on fail --on crash --no-report -- \
+			sh -c "$CASES spin >pipe & read -r _ <pipe; kill -9 \$!; wait \$!; $1"
+	}
+	signal() { ptdecode trace.bin --json | jq -r .crash.signal; }
+	run -139 after_kill "$CASES fault; exit"
+	assert_output --partial 'died of SIGKILL, but the snapshot is of a later trigger'
+	assert_output --partial "'fail' also fired"
+	assert_equal "$(signal)" SIGSEGV
+	run -3 after_kill "$CASES mark_a; exit 3"
+	assert_equal "$(calls_of mark_a)" 2 # the helper makes one
+	run -137 after_kill exit
+	assert_equal "$(signal) $(stat_of '.threads | length')" 'SIGKILL 1'
+	run -0 after_kill true
+	assert_equal "$(signal)" SIGKILL
+	assert_exact
+}
