@@ -228,6 +228,23 @@ int ptbuf_filter_parse(const char *text, struct ptbuf_filter **ret, struct ptbuf
 	return 0;
 }
 
+int filter_check_text(const char *text, size_t *ret_count, struct ptbuf_error *error)
+{
+	for (*ret_count = 0; *(text += strspn(text, SEPARATORS)); ++*ret_count) {
+		AUTO(clause_free) struct clause clause = { 0 };
+		int r = parse_clause(&text, &clause, error);
+		if (r < 0)
+			return r;
+		bool has_symbol = !is_number(&clause.start) || (clause.size.text && !is_number(&clause.size));
+		if (clause.path && has_symbol)
+			continue;
+		r = resolve_clause(&clause, &(struct ptbuf_range){ .fd = -1 }, error);
+		if (r < 0)
+			return r;
+	}
+	return 0;
+}
+
 void ptbuf_filter_close(struct ptbuf_filter *filter)
 {
 	if (!filter)

@@ -12,12 +12,15 @@ _/etc/ptd/ptd.conf.d/\*.conf_
 # DESCRIPTION
 
 The files are read in that order, the drop-ins by name, and a later value replaces an earlier one. *ptd --check* checks
-them, and *systemctl reload ptd* applies them.
+them, and *systemctl reload ptd* applies them. A mistake is named by file and line: ptd does not start with it, and
+a reload keeps the old config. That includes a session whose settings cannot work together, such as a size, event or
+target that its source does not take. The files and functions that a session names are looked for only when it starts.
 
 A line is a section's title in brackets, _key_ = _value_, or a comment that starts with # or ;. A comment needs a line of
 its own, since commands and filters hold those characters. Keys ignore letter case, and a value may be in quotes.
 
-A _size_ is written as _64M_ or _1.5 GiB_, in powers of 1024. A _duration_ has a unit: _500ms_, _60s_, _5min_, _12h_, _30d_.
+A _size_ is written as _64M_ or _1.5 GiB_, in powers of 1024. In *[daemon]*, one under 1 MiB needs a unit, unless it
+is 0. A _duration_ has a unit: _500ms_, _60s_, _5min_, _12h_, _30d_.
 
 # THE DAEMON SECTION
 
@@ -71,7 +74,8 @@ Each *[session* _name_*]* is a session that ptd starts by itself. Its keys mean 
 	Defaults _auto_, _snapshot_ and _auto_.
 
 *size* = _size_, *memory* = _size_
-	Of each ring, and of all the session's rings.
+	Of each ring, and of all the session's rings. A ring holds at most _1G_. Its size is a power of two: *hw* and
+	*sample* round up to one, and *soft* takes no other.
 
 *event* = _event_, *filter* = _filter_, *only* = _glob_, *skip* = _glob_
 	What to record.

@@ -55,6 +55,7 @@ static const struct daemon_key {
 
 struct parser {
 	struct config *config;
+	const char *path;
 	FILE *file;
 	unsigned line;
 	bool in_daemon;
@@ -76,6 +77,15 @@ static int set_text(char **member, const char *name, enum value_kind kind, const
 	return 0;
 }
 
+/* Taken at its word, a limit that has lost its unit would empty the spool. */
+static int set_size(uint64_t *member, const char *value, struct ptbuf_error *error)
+{
+	int r = parse_size(value, member, error);
+	if (r == 0 && *member > 0 && *member < MIB && !strpbrk(value, "kKmMgG"))
+		return FAIL(error, -EINVAL, "'%s' is only %s: give a unit, as in 4G", value, format_size(*member).text);
+	return r;
+}
+
 static int set_daemon_value(struct config *config, const struct daemon_key *key, const char *value,
 			    struct ptbuf_error *error)
 {
@@ -84,7 +94,7 @@ static int set_daemon_value(struct config *config, const struct daemon_key *key,
 	case VALUE_COUNT:
 		return parse_number(value, UINT32_MAX, member, error);
 	case VALUE_SIZE:
-		return parse_size(value, member, error);
+		return set_size(member, value, error);
 	case VALUE_DURATION:
 		return parse_duration(value, member, error);
 	default:
@@ -115,6 +125,7 @@ void config_clear(struct config *config)
 		free(session->name);
 		free(session->user);
 		json_object_put(session->settings);
+		json_object_put(session->places);
 	}
 	VEC_FREE(&config->sessions);
 	*config = (struct config){ 0 };
@@ -178,9 +189,13 @@ static int put_key(struct parser *parser, const char *raw_name, const char *raw_
 		return FAIL(error, -EINVAL, "'%s' seems to end in a comment, which needs a line of its own", value);
 	if (parser->in_daemon)
 		return put_daemon_key(parser->config, name, value, error);
-	if (parser->session)
-		return put_session_key(parser->session, name, value, error);
-	return FAIL(error, -EINVAL, "'%s' must come after [daemon] or [session NAME]", raw_name);
+	if (!parser->session)
+		return FAIL(error, -EINVAL, "'%s' must come after [daemon] or [session NAME]", raw_name);
+	char place[PATH_MAX + 16];
+	snprintf(place, sizeof(place), "%s:%u", parser->path, parser->line);
+	if (!put_text(parser->session->places, name, place))
+		return FAIL_NO_MEMORY(error);
+	return put_session_key(parser->session, name, value, error);
 }
 
 static int on_key(void *context, UNUSED const char *section, const char *name, const char *value)
@@ -203,7 +218,9 @@ static int enter_session(struct parser *parser, const char *name, struct ptbuf_e
 	parser->session = VEC_LAST(&parser->config->sessions);
 	parser->session->name = strdup(name);
 	parser->session->settings = json_object_new_object();
-	return parser->session->name && parser->session->settings ? 0 : FAIL_NO_MEMORY(error);
+	parser->session->places = json_object_new_object();
+	return parser->session->name && parser->session->settings && parser->session->places ? 0
+											     : FAIL_NO_MEMORY(error);
 }
 
 static int enter_section(struct parser *parser, const char *text, struct ptbuf_error *error)
@@ -264,7 +281,7 @@ static int load_file(struct config *config, const char *path, bool may_be_missin
 	ini_allow_multiline = false;
 	ini_allow_inline_comments = false; /* commands hold ';' and filters hold '#' */
 	ini_stop_on_first_error = true;
-	struct parser parser = { .config = config, .file = file };
+	struct parser parser = { .config = config, .path = path, .file = file };
 	int r = ini_parse_stream(read_line, &parser, on_key, &parser);
 	if (ferror(file))
 		return FAIL_ERRNO(error, "cannot read %s", path);

@@ -13,6 +13,7 @@ struct session_config {
 	char *name;
 	char *user;                   /* its owner; NULL for ptd's own user */
 	struct json_object *settings; /* as settings_put() makes them, and accepted by settings_read() */
+	struct json_object *places;   /* "FILE:LINE" for each key that was given */
 };
 
 /* Each member is the key of that name in [daemon]. No text but on_save is ever NULL. */

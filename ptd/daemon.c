@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ptd/log.h"
+#include "ptd/session/check.h"
 #include "ptd/session/session.h"
 
 void daemon_settle(struct daemon *daemon)
@@ -31,13 +32,34 @@ static int owner_of(const struct session_config *wanted, struct rights *ret, str
 	return 0;
 }
 
-int daemon_check_sessions(const struct daemon *daemon, struct ptbuf_error *error)
+static int check_session(const struct session_config *wanted, bool checks_user, const char **ret_key,
+			 struct ptbuf_error *error)
 {
+	AUTO(settings_clear) struct settings settings = { 0 };
 	struct rights owner;
-	struct ptbuf_error reason;
-	VEC_FOREACH(wanted, &daemon->config.sessions)
-		if (owner_of(wanted, &owner, &reason) < 0)
-			return FAIL(error, -EINVAL, "[session %s]: %s", wanted->name, reason.message);
+
+	int r = settings_read(&settings, wanted->settings, error);
+	if (r >= 0)
+		r = settings_check(&settings, ret_key, error);
+	if (r < 0 || !checks_user || !wanted->user)
+		return r;
+	*ret_key = "user";
+	r = owner_of(wanted, &owner, error);
+	if (r >= 0 && !owner.is_admin && settings_have_target(&settings) && !settings.pid)
+		return FAIL(error, -EPERM, "only root may trace a unit, a cgroup or CPUs");
+	return r;
+}
+
+int daemon_check_sessions(const struct config *config, bool checks_users, struct ptbuf_error *error)
+{
+	for (size_t i = 0; i < config->sessions.count; i++) {
+		const struct session_config *wanted = &config->sessions.items[i];
+		struct ptbuf_error reason;
+		const char *key = "";
+		if (check_session(wanted, checks_users, &key, &reason) < 0)
+			return FAIL(error, -EINVAL, "%s: [session %s]: %s",
+				    get_text(wanted->places, key) ?: "the config", wanted->name, reason.message);
+	}
 	return 0;
 }
 

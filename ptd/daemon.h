@@ -31,8 +31,8 @@ void daemon_close(struct daemon *daemon);
 /* Called whenever a session or a recording has gone. */
 void daemon_settle(struct daemon *daemon);
 
-/* Whether the configured sessions' users exist. */
-int daemon_check_sessions(const struct daemon *daemon, struct ptbuf_error *error);
+/* Finds the mistakes that show only in a whole session, and names their file and line. */
+int daemon_check_sessions(const struct config *config, bool checks_users, struct ptbuf_error *error);
 
 /* Starts and stops configured sessions so that they match `daemon->config`. Failures are logged. */
 void daemon_apply_sessions(struct daemon *daemon);

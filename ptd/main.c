@@ -104,11 +104,11 @@ static int on_reload(UNUSED sd_event_source *source, UNUSED const struct signalf
 {
 	struct daemon *daemon = context;
 	struct ptbuf_error error;
-	struct config config;
+	AUTO(config_clear) struct config config = { 0 };
 
 	if (daemon->is_closing)
 		return 0;
-	if (config_load(arguments.config, &config, &error) < 0) {
+	if (config_load(arguments.config, &config, &error) < 0 || daemon_check_sessions(&config, true, &error) < 0) {
 		log_line(LOG_ERR, "keeping the old config: %s", error.message);
 		return 0;
 	}
@@ -117,8 +117,8 @@ static int on_reload(UNUSED sd_event_source *source, UNUSED const struct signalf
 	    strcmp(config.helper_user, daemon->config.helper_user) != 0)
 		log_line(LOG_WARNING, "socket, spool and helper-user change only when ptd is restarted");
 	config_clear(&daemon->config);
-	daemon->config = config;
-	warn_of_missing_group(config.group);
+	daemon->config = TAKE_AND_SET(config, (struct config){ 0 });
+	warn_of_missing_group(daemon->config.group);
 	daemon_apply_sessions(daemon);
 	spool_trim(daemon->spool);
 	log_line(LOG_INFO, "reloaded the config");
@@ -183,8 +183,11 @@ static int open_shared(struct daemon *daemon, struct ptbuf_error *error)
 		return r;
 	warn_of_missing_group(config->group);
 	r = find_helper_user(config->helper_user, &daemon->files.helper, error);
+	/* At boot a user may not be known yet, and that costs only their own session. */
+	if (r >= 0)
+		r = daemon_check_sessions(config, arguments.only_checks, error);
 	if (r < 0 || arguments.only_checks)
-		return r < 0 ? r : daemon_check_sessions(daemon, error);
+		return r;
 
 	r = spool_open(daemon->loop, arguments.spool ?: config->spool, config, &daemon->spool, error);
 	if (r >= 0)

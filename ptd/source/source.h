@@ -19,6 +19,8 @@
 #include "base/macro.h"
 #include "libptbuf/trace/writer.h"
 
+#define SOURCE_MAX_RING_BYTES (1 * GIB)
+
 struct session;
 struct topdown;
 

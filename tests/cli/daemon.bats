@@ -49,7 +49,7 @@ crash() {
 	for _ in 1 2 3 4; do ptctl snapshot busy; done
 	assert_equal "$(traces .session)" 'quiet busy busy'
 
-	configure '[daemon]' 'spool-max-size = 1' 'report-timeout = 0'
+	configure '[daemon]' 'spool-max-size = 1K' 'report-timeout = 0'
 	reload
 	assert_equal "$(traces .session)" busy
 	configure '[daemon]' 'spool-max-age = 1s'
@@ -218,4 +218,35 @@ example() {
 		wait_until logged "$name: saved $PWD/spool/"
 	done
 	assert_equal "$(<kept.bin)" old
+}
+
+@test "a session that could never trace is refused by file and line, and the working one stays" {
+	# refuses LINE...: the last is to blame.
+	refuses() {
+		configure '[session web]' "$@"
+		run -1 ptd --config ptd.conf --check
+		assert_output --regexp "^ptd: ptd.conf:$(($# + 1)): "
+	}
+	refuses 'event = intel_pt/bogus/u'
+	refuses 'filter = nonsense'
+	refuses 'filter = filter main'
+	refuses 'size = 1T'
+	refuses 'memory = 1M' 'size = 2M'
+	refuses 'aux-sample = 4K'
+	refuses 'source = sample' 'event = cpu-clok'
+	refuses 'source = sample' 'only = web'
+	refuses 'source = soft' 'unit = web'
+	refuses 'source = soft' 'event = intel_pt//k'
+	refuses '[daemon]' 'spool-max-size = 4'
+	assert_output --partial 'give a unit'
+	configure '[session a]' 'source = soft' 'size = 3M' 'unit = web' 'source = soft,sample' \
+		'[session b]' 'size = 3M' 'event = intel_pt/tsc=0/k' 'filter = filter main @ /not/yet'
+	ptd --config ptd.conf --check
+
+	configure '[session web]' 'source = soft' 'only = nothing'
+	run_daemon
+	refuses 'source = soft' 'size = 3M'
+	reload
+	logged 'keeping the old config: ptd.conf:3: '
+	run -7 ptctl exec web -- sh -c 'exit 7'
 }

@@ -6,7 +6,6 @@
 #include "ptd/source/hw/state.h"
 
 #define DEFAULT_MEMORY (64 * MIB)
-#define MAX_TRACE_RING (1 * GIB)
 #define AMPLE_SIDEBAND_RING (64 * KIB) /* some 400 mappings, or 800 switches in and out */
 #define MAX_TASKS_RING (128 * KIB)
 #define MAX_SWITCHES_RING (1 * MIB)
@@ -74,8 +73,8 @@ static int explain_misfit(const struct hw *hw, uint64_t wanted, uint64_t fitting
 int sizes_choose(struct hw *hw, uint64_t limit, struct ptbuf_error *error)
 {
 	uint64_t named = hw->request->ring_bytes;
-	if (named > MAX_TRACE_RING)
-		return FAIL(error, -EINVAL, "a ring holds at most %s", format_size(MAX_TRACE_RING).text);
+	if (named > SOURCE_MAX_RING_BYTES)
+		return FAIL(error, -EINVAL, "a ring holds at most %s", format_size(SOURCE_MAX_RING_BYTES).text);
 	uint64_t wanted = MAX(named ? power_of_two_ceiling(named) : limit, smallest_ring(hw));
 	uint64_t trace = wanted;
 	while (trace >= smallest_ring(hw) && !fits(hw, trace))
