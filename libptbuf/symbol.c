@@ -12,6 +12,7 @@ DEFINE_CLEANUP(Elf *, elf_end)
 
 struct match {
 	struct code_extent extent;
+	const char *symbol;
 	bool is_global;
 	bool is_indirect;
 };
@@ -76,14 +77,31 @@ static bool is_listed(const struct matches *matches, uint64_t offset)
 	return false;
 }
 
-static bool search_table(Elf *elf, Elf_Data *table, size_t strings, const char *wanted, struct matches *matches)
+static bool demangles_to(const char *symbol, symbol_demangler demangle, bool with_parameters, const char *wanted)
+{
+	AUTO(freep) char *name = demangle(symbol, with_parameters);
+	return name && strcmp(name, wanted) == 0;
+}
+
+static bool is_named(const char *symbol, symbol_demangler demangle, const char *wanted)
+{
+	if (!demangle)
+		return strcmp(symbol, wanted) == 0;
+	/* A cold part has its function's name, but no call enters there. */
+	return !strstr(symbol, ".cold") && (demangles_to(symbol, demangle, false, wanted) ||
+					    (strchr(wanted, '(') && demangles_to(symbol, demangle, true, wanted)));
+}
+
+static bool search_table(Elf *elf, Elf_Data *table, size_t strings, const char *wanted, symbol_demangler demangle,
+			 struct matches *matches)
 {
 	GElf_Sym symbol;
 	for (int i = 0; gelf_getsym(table, i, &symbol); i++) {
 		const char *name = elf_strptr(elf, strings, symbol.st_name);
-		struct match match = { .is_global = GELF_ST_BIND(symbol.st_info) != STB_LOCAL,
+		struct match match = { .symbol = name,
+				       .is_global = GELF_ST_BIND(symbol.st_info) != STB_LOCAL,
 				       .is_indirect = GELF_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC };
-		if (!name || symbol.st_shndx == SHN_UNDEF || strcmp(name, wanted) != 0 ||
+		if (!name || symbol.st_shndx == SHN_UNDEF || !is_named(name, demangle, wanted) ||
 		    !locate(elf, table, &symbol, &match.extent) || is_listed(matches, match.extent.offset))
 			continue;
 		if (!VEC_PUSH(&matches->list, match))
@@ -109,8 +127,26 @@ static const struct match *choose(const struct matches *matches, int occurrence)
 	return NULL;
 }
 
-int symbol_find(int fd, const char *path, const char *name, int occurrence, struct code_extent *ret,
-		struct ptbuf_error *error)
+/* Parameters tell overloads apart. Only their symbols do so for a destructor's variants, or Rust's generics. */
+static int list_overloads(const struct matches *matches, const char *name, symbol_demangler demangle,
+			  struct ptbuf_error *error)
+{
+	char list[sizeof(error->message)] = "";
+	for (size_t i = 0, length = 0; i < matches->list.count && length < sizeof(list); i++) {
+		const char *symbol = matches->list.items[i].symbol;
+		AUTO(freep) char *signature = demangle(symbol, true);
+		size_t alike = 0;
+		for (size_t k = 0; signature && k < matches->list.count; k++)
+			alike += demangles_to(matches->list.items[k].symbol, demangle, true, signature);
+		length += snprintf(list + length, sizeof(list) - length, "%s'%s'", i ? ", " : "",
+				   alike == 1 ? signature : symbol);
+	}
+	return FAIL(error, -EINVAL, "%zu functions are named '%s'; name one of them: %s", matches->list.count, name,
+		    list);
+}
+
+static int find(int fd, const char *path, const char *name, int occurrence, symbol_demangler demangle,
+		struct code_extent *ret, struct ptbuf_error *error)
 {
 	AUTO(elf_endp) Elf *elf = NULL;
 	int r = open_elf(fd, path, &elf, error);
@@ -124,7 +160,7 @@ int symbol_find(int fd, const char *path, const char *name, int occurrence, stru
 		if (!gelf_getshdr(section, &header) || (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
 			continue;
 		is_stripped &= header.sh_type != SHT_SYMTAB;
-		if (!search_table(elf, elf_getdata(section, NULL), header.sh_link, name, &matches))
+		if (!search_table(elf, elf_getdata(section, NULL), header.sh_link, name, demangle, &matches))
 			return FAIL_NO_MEMORY(error);
 	}
 	size_t count = matches.list.count;
@@ -134,6 +170,8 @@ int symbol_find(int fd, const char *path, const char *name, int occurrence, stru
 
 	VEC_SORT(&matches.list, compare_offsets);
 	const struct match *match = choose(&matches, occurrence);
+	if (!match && demangle)
+		return list_overloads(&matches, name, demangle, error);
 	if (!match && occurrence == SYMBOL_GLOBAL)
 		return FAIL(error, -ENOENT, "no function named '%s' in %s is global: pick one with #1 to #%zu", name,
 			    path, count);
@@ -147,6 +185,19 @@ int symbol_find(int fd, const char *path, const char *name, int occurrence, stru
 			    path);
 	*ret = match->extent;
 	return 0;
+}
+
+int symbol_find(int fd, const char *path, const char *name, int occurrence, struct code_extent *ret,
+		struct ptbuf_error *error)
+{
+	return find(fd, path, name, occurrence, NULL, ret, error);
+}
+
+int symbol_find_demangled(int fd, const char *path, const char *name, symbol_demangler demangle,
+			  struct code_extent *ret, struct ptbuf_error *error)
+{
+	int r = find(fd, path, name, SYMBOL_UNIQUE, NULL, ret, error);
+	return r == -ENOENT ? find(fd, path, name, SYMBOL_UNIQUE, demangle, ret, error) : r;
 }
 
 int symbol_find_all_code(int fd, const char *path, struct code_extent *ret, struct ptbuf_error *error)

@@ -174,6 +174,10 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 *slow:*_symbol_[*@*_file_]*:*_duration_
 	A call of it returns after at least that long, such as _20ms_.
 
+A C++ or Rust _symbol_ is written as ptdecode prints it, _call:shop::total_, or mangled. An overload takes its
+parameters, _'call:shop::add(int)'_; a name that several functions share is refused with a list of them. Filters take
+only mangled names.
+
 # EXIT STATUS
 
 *record* and *exec* exit as _command_ did, or with 125 for a failure of their own, 126 when _command_ cannot be run and

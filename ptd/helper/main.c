@@ -5,6 +5,7 @@
  */
 #include <fcntl.h>
 #include <grp.h>
+#include <libiberty/demangle.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -58,6 +59,12 @@ static int embed(char **operands, struct ptbuf_error *error)
 	return 0;
 }
 
+/* Without parameters, this is the name that ptdecode prints. */
+static char *demangle(const char *symbol, bool with_parameters)
+{
+	return *symbol == '_' ? cplus_demangle(symbol, DMGL_AUTO | (with_parameters ? DMGL_PARAMS : 0)) : NULL;
+}
+
 /* symbol NAME PATH: sends a message with the function's "offset", or without it when there is no such symbol. */
 static int find_symbol(char **operands, struct ptbuf_error *error)
 {
@@ -65,7 +72,7 @@ static int find_symbol(char **operands, struct ptbuf_error *error)
 	struct code_extent function;
 
 	alarm(RESOLVE_SECONDS);
-	int r = symbol_find(STDIN_FILENO, operands[1], operands[0], SYMBOL_UNIQUE, &function, error);
+	int r = symbol_find_demangled(STDIN_FILENO, operands[1], operands[0], demangle, &function, error);
 	if (r == 0)
 		put_number(reply.json, "offset", function.offset);
 	else if (r != -ENOENT)

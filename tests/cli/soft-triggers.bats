@@ -92,3 +92,20 @@ crash_of() {
 	assert_equal "$(jq -c '[.functions[] | select(.instructions > 0) | [.name, .instructions]] | sort' <<<"$output")" \
 		"[[\"mark_a\",$length],[\"mark_b\",$((2 * length))]]"
 }
+
+@test "call: and slow: take C++ names as ptdecode prints them, and list overloads" {
+	g++ -o shop -x c++ - <<-'EOF'
+		namespace shop {
+		int total() { return 0; }
+		int add(int) { return 0; }
+		int add(double) { return 0; }
+		}
+		int main() { return shop::total() + shop::add(1) + shop::add(1.0); }
+	EOF
+	record --mode snapshot --on slow:shop::total:1ns -- ./shop
+	assert_equal "$(calls_of shop::total) $(calls_of shop::add)" '1 0'
+	run -125 record --mode snapshot --on call:shop::add -- ./shop
+	assert_output --partial "'shop::add(int)', 'shop::add(double)'"
+	record --mode snapshot --on 'call:shop::add(double)' -- ./shop
+	(($(calls_of shop::add) >= 1))
+}
