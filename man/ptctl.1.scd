@@ -59,6 +59,11 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 *stream*
 	Writes a full-mode session's trace to standard output as it comes, for *ptdecode -*.
 
+	Decoding can start only at a PSB packet. The *soft* source writes one for each thread when a stream starts. With
+	*hw*, each CPU's part starts at its next one, up to 16 KiB of trace later by default, which can be a long time in
+	a quiet program. What ran before is in the session's own trace, but is neither in the stream nor a gap in it.
+	_-e intel_pt/psb_period=0/u_ shortens the wait to 2 KiB.
+
 *status*, *traces*
 	List the sessions with their counters, and the traces in the spool.
 

@@ -255,6 +255,11 @@ void encoder_mute(Bool muted)
 	stream->muted = muted;
 }
 
+void encoder_request_psb(struct stream *target)
+{
+	target->psb_due = VG_MIN(target->psb_due, target->size);
+}
+
 ULong encoder_progress(void)
 {
 	return (stream->size + (cursor - batch)) << 32 ^ encoder_tnt;

@@ -38,6 +38,9 @@ void encoder_reset(void);
 /* Drops packets from now on, or starts again with a PSB. Tracing must be disabled. */
 void encoder_mute(Bool muted);
 
+/* Has that stream go on with a PSB. Tracing must be disabled. */
+void encoder_request_psb(struct stream *target);
+
 /* Hands all whole packets to the ring. */
 void encoder_publish(void);
 

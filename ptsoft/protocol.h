@@ -121,6 +121,7 @@ struct soft_settings {
 	uint8_t cyc_thresh;
 	uint8_t psb_period;
 	uint8_t core_bus_ratio;
+	uint16_t psb_requests;    /* when it changes, each thread goes on with a PSB */
 	uint32_t interrupt_bytes; /* mean trace bytes between two made-up interrupts; 0 for none */
 
 	uint32_t range_count;

@@ -52,9 +52,14 @@ void thread_follow_settings(void)
 	thread_interrupt();
 	struct soft_settings old = settings;
 	link_refresh_settings();
-	for (ThreadId id = 0; id < VG_N_THREADS; id++)
-		if (threads[id])
+	UShort psb_requests = settings.psb_requests - old.psb_requests;
+	for (ThreadId id = 0; id < VG_N_THREADS; id++) {
+		if (threads[id] && psb_requests)
+			encoder_request_psb(&threads[id]->stream);
+		/* A new reader alone does not undo a tracestop. */
+		if (threads[id] && settings.generation - old.generation != psb_requests)
 			threads[id]->stream.stopped = False;
+	}
 	if (VG_(memcmp)(old.ranges, settings.ranges, sizeof(old.ranges)) != 0 ||
 	    VG_(memcmp)(old.probes, settings.probes, sizeof(old.probes)) != 0)
 		VG_(discard_translations)(0, ~0ULL >> 1, "ptsoft");

@@ -286,6 +286,8 @@ int recording_start_stream(struct session *session, int fd, struct connection *c
 		return r;
 	recording->is_live = recording->is_for_client = true;
 	recording->client = client;
+	if (session->source->type->request_psb)
+		session->source->type->request_psb(session->source);
 	session->stream_timer = sd_event_source_disable_unref(session->stream_timer);
 	sd_event_add_time_relative(session->daemon->loop, &session->stream_timer, CLOCK_MONOTONIC, 0, 1,
 				   on_stream_timer, session);

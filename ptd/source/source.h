@@ -129,6 +129,9 @@ struct source_type {
 	/* The time spent paused is a TRACE_LOSS_TRACING_OFF. */
 	int (*set_paused)(struct source *source, bool paused, struct ptbuf_error *error);
 
+	/* Has every ring go on with a PSB, where a new reader can start. NULL for a source that cannot. */
+	void (*request_psb)(struct source *source);
+
 	/*
 	 * Hands over the sideband that is waiting and, in full mode, the trace, as a wake-up would. With `last`,
 	 * tracing is first stopped for good, so that nothing stays behind; snapshot() still works afterwards.

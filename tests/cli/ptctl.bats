@@ -205,3 +205,19 @@ load daemon
 	ptctl exec job --source soft --only nothing -- true
 	assert_equal "$(completed stop '')" job
 }
+
+@test "a stream of a quiet program holds all that runs once it has started" {
+	run_daemon
+	converse ptctl exec job --source soft --mode full -e intel_pt/psb_period=15/u -- "$CASES" steps 5
+	step
+	ptctl stream job -o streamed.bin 3>&- &
+	local reader=$!
+	started+=("$reader")
+	wait_until test -s streamed.bin
+	step
+	local path
+	path=$(ptctl stop job)
+	wait "$reader"
+	assert_equal "$(calls_of fib streamed.bin)" "$(fib_calls 5)"
+	assert_exact "$path"
+}

@@ -227,3 +227,11 @@ int soft_set_paused(struct source *source, bool paused, struct ptbuf_error *erro
 	settings.paused = paused;
 	return apply(soft, &settings);
 }
+
+void soft_request_psb(struct source *source)
+{
+	struct soft *soft = (struct soft *)source;
+	struct soft_settings settings = soft->settings;
+	settings.psb_requests++;
+	apply(soft, &settings);
+}

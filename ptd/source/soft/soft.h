@@ -71,6 +71,7 @@ int soft_set_filters(struct source *source, const struct source_filter *filters,
 		     struct ptbuf_error *error);
 int soft_set_probes(struct source *source, const struct source_probe *probes, size_t count, struct ptbuf_error *error);
 int soft_set_paused(struct source *source, bool paused, struct ptbuf_error *error);
+void soft_request_psb(struct source *source);
 
 /* The sideband's clock is the TSC, scaled. */
 uint64_t soft_nanoseconds(uint64_t ticks);

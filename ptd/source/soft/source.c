@@ -56,6 +56,7 @@ const struct source_type soft_source = {
 	.set_filters = soft_set_filters,
 	.set_probes = soft_set_probes,
 	.set_paused = soft_set_paused,
+	.request_psb = soft_request_psb,
 	.drain = soft_drain,
 	.snapshot = soft_rings_snapshot,
 	.now = soft_now,
