@@ -78,7 +78,8 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 # TARGETS
 
 *--pid* _pid_
-	A running process, with its present and future threads and children.
+	A running process, with its present and future threads and children. When all have ended the session keeps its
+	rings, for *snapshot*, until *stop*. A later session that is short of locked memory names such sessions.
 
 *--unit* _unit_
 	A systemd unit, again after each restart. Its first instructions are missed; *exec* misses none.

@@ -243,6 +243,23 @@ void sink_notice(struct session *session, const char *format, ...)
 	connection_notify(session->listener, text);
 }
 
+void sink_short_of_memory(struct session *session)
+{
+	char commands[512] = "";
+	size_t length = 0;
+
+	for (const struct session *other = TAILQ_FIRST(&session->daemon->sessions); other;
+	     other = TAILQ_NEXT(other, link)) {
+		bool has_ended = other->is_idle && other->first_pid && !other->is_owned && !other->unit[0];
+		if (other != session && has_ended && session_is_visible(other, &session->rights) &&
+		    !other->source->type->slows_target && length + SESSION_NAME_MAX + 16 < sizeof(commands))
+			length += sprintf(commands + length, "%sptctl stop %s", length ? "; " : "", other->name);
+	}
+	if (length)
+		sink_notice(session, "sessions whose processes have ended still hold locked memory; to free it: %s",
+			    commands);
+}
+
 void sink_idle(struct session *session)
 {
 	session->is_idle = true;

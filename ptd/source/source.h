@@ -188,6 +188,9 @@ void sink_untraced(struct session *session, pid_t pid, const char *path, const c
 /* One line for the user, such as that the rings were made smaller. */
 void sink_notice(struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* The kernel would not lock as much memory as was wanted: tells the user which sessions could give some back. */
+void sink_short_of_memory(struct session *session);
+
 /* No traced process is left. It may happen again after another attach(). */
 void sink_idle(struct session *session);
 

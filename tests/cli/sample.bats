@@ -214,3 +214,21 @@ wakeups_for() {
 	run -125 sample --mode snapshot --on call:finish -- "$SHARES" 0 finish
 	assert_output --partial CAP_BPF
 }
+
+@test "a session that is short of locked memory names those whose processes have ended" {
+	(($(</proc/sys/kernel/perf_event_paranoid) >= 0)) || skip "locked memory is not limited here"
+	((EUID)) || plainly=(setpriv '--bounding-set=-bpf,-sys_admin,-ipc_lock')
+	run_daemon prlimit --memlock=$(($(getconf _NPROCESSORS_ONLN) * 2 << 20)) "${plainly[@]}"
+	local name pid
+	for name in dead next; do
+		sleep 60 3>&- &
+		pid=$!
+		started+=("$pid")
+		run -0 ptctl start $name --pid $pid --source sample -e cpu-clock --embed none
+		kill $pid
+		is_waiting() { [[ $(sessions .state) != *tracing* ]]; }
+		wait_until is_waiting
+	done
+	assert_output --partial 'to free it: ptctl stop dead'
+	ptctl snapshot dead
+}

@@ -89,8 +89,11 @@ int sizes_choose(struct hw *hw, uint64_t limit, struct ptbuf_error *error)
 
 bool sizes_shrink(struct hw *hw)
 {
-	return !hw->request->ring_bytes && hw->sizes.trace > smallest_ring(hw) &&
-	       sizes_choose(hw, hw->sizes.trace / 2, NULL) >= 0;
+	if (!hw->request->ring_bytes && hw->sizes.trace > smallest_ring(hw) &&
+	    sizes_choose(hw, hw->sizes.trace / 2, NULL) >= 0)
+		return true;
+	sink_short_of_memory(hw->session);
+	return false;
 }
 
 void sizes_announce(struct hw *hw)
@@ -103,4 +106,6 @@ void sizes_announce(struct hw *hw)
 		sink_notice(hw->session, "the %" PRIu64 " rings were shrunk to %s each to fit %s",
 			    hw->source.counters.rings, format_size(trace).text,
 			    fits_limit(hw, 2 * trace) ? "the locked-memory budget (`ulimit -l`)" : "--memory");
+	if (!named && trace < EVENT_DEFAULT_AUX_BYTES && fits_limit(hw, 2 * trace))
+		sink_short_of_memory(hw->session);
 }
