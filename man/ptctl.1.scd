@@ -126,7 +126,8 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	Also counts where the CPU's pipeline slots go, for *status* and the report. It needs Ice Lake, Tremont or later.
 
 *-o*, *--output* _file_
-	Write there, not to _trace.bin_ or the spool; *-* is standard output. An older file is replaced only once there
+	Write there, not to _trace.bin_ or the spool; *-* is standard output, and _command_'s own then goes to standard
+	error. An older file is replaced only once there
 	is something to put in its place. *record* and *snapshot* compress a _file_ that ends in _.zst_. For *record*,
 	*%n* stands for the command's name, *%p* for its pid and *%%* for a percent sign.
 

@@ -32,7 +32,7 @@ int milliseconds_until(uint64_t deadline)
 	return deadline > now ? MIN((deadline - now) / NS_PER_MS + 1, INT_MAX) : 0;
 }
 
-int child_prepare(struct child *child, char *const *command, const char *selection, bool keep_orphans,
+int child_prepare(struct child *child, char *const *command, const char *selection, bool keep_orphans, int stdout_fd,
 		  struct ptbuf_error *error)
 {
 	static const int watched[] = { SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM };
@@ -61,6 +61,7 @@ int child_prepare(struct child *child, char *const *command, const char *selecti
 	close(child->gate);
 	if (read(far_end, &under_soft_source, 1) != 1)
 		_exit(EXIT_OWN_FAILURE);
+	dup2(stdout_fd, STDOUT_FILENO);
 	signal(SIGCHLD, old_handler);
 	sigprocmask(SIG_SETMASK, &old_mask, NULL);
 	_exit(become_command(command, under_soft_source ? selection : NULL));

@@ -22,9 +22,9 @@ struct child {
 
 /*
  * Forks a process that waits for child_release(). From here on, signals that ask us to stop are the child's.
- * With `keep_orphans`, its descendants stay ours when their parents end.
+ * With `keep_orphans`, its descendants stay ours when their parents end. `stdout_fd` becomes its standard output.
  */
-int child_prepare(struct child *child, char *const *command, const char *selection, bool keep_orphans,
+int child_prepare(struct child *child, char *const *command, const char *selection, bool keep_orphans, int stdout_fd,
 		  struct ptbuf_error *error);
 
 void child_release(struct child *child, bool under_soft_source);

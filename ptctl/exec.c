@@ -59,5 +59,7 @@ int run_exec(const struct options *options)
 	}
 	if (r < 0)
 		tell_user("running %s untraced: %s", options->command[0], error.message);
+	if (names_standard_output(options->output))
+		dup2(STDERR_FILENO, STDOUT_FILENO);
 	return become_command(options->command, selection);
 }

@@ -125,7 +125,7 @@ static int start(struct recording *recording, const char *program, struct messag
 		r = request_add_settings(&request, options, error);
 	if (r >= 0)
 		r = child_prepare(&recording->child, options->command, selection, options->timeout || options->wait_all,
-				  error);
+				  names_standard_output(options->output) ? STDERR_FILENO : STDOUT_FILENO, error);
 	if (r >= 0)
 		r = request_add_command(&request, recording->child.pid, options->command, program, channel, error);
 	if (r >= 0)

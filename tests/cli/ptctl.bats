@@ -221,3 +221,11 @@ load daemon
 	assert_equal "$(calls_of fib streamed.bin)" "$(fib_calls 5)"
 	assert_exact "$path"
 }
+
+@test "with the trace on standard output, the command's output goes to standard error" {
+	record -o - -- echo hello 2>stderr | cat >piped
+	assert_equal "$(<stderr)" hello
+	assert_exact piped
+	run -0 --separate-stderr ptctl exec job -o /dev/stdout -- echo hello
+	assert_output ''
+}
