@@ -105,7 +105,7 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	limit. *none* stores build ids only. No program data is stored.
 
 *--size* _size_, *--memory* _size_
-	Of each ring, and of all rings together: _4M_, _64MiB_.
+	Of each ring, and of all rings together: _4M_, _64MiB_. A ring holds at most _1G_.
 
 *--only* _glob_, *--skip* _glob_
 	Record only, or never, the programs that match; each may be repeated. A glob with a slash is matched against the

@@ -10,6 +10,7 @@ load daemon
 	refused 125 "'--pid'" record --pid 1 -- true
 	refused 125 'needs a value' record --size
 	refused 125 "'lots'" record --size lots -- true
+	refused 125 'at most 1' record --source soft --size 1T -- true
 	refused 125 "'sometimes'" record --on sometimes -- true
 	refused 125 "'%x'" record -o %x -- true
 	refused 125 'cannot name a session' record --name 'a b' -- true

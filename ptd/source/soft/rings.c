@@ -21,6 +21,8 @@ int soft_plan_memory(struct soft *soft, struct ptbuf_error *error)
 {
 	uint64_t ring = soft->request->ring_bytes;
 	soft->memory_bytes = soft->request->memory_bytes ?: MAX(DEFAULT_MEMORY_BYTES, ring * 4);
+	if (ring > SOURCE_MAX_RING_BYTES)
+		return FAIL(error, -EINVAL, "a ring holds at most %s", format_size(SOURCE_MAX_RING_BYTES).text);
 	if (ring && (ring < MIN_RING_BYTES || ring & (ring - 1)))
 		return FAIL(error, -EINVAL, "a ring's size must be a power of two, and %s or more",
 			    format_size(MIN_RING_BYTES).text);
