@@ -68,7 +68,7 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	List the sessions with their counters, and the traces in the spool.
 
 *show*
-	Runs ptdecode on a file, on a trace in the spool, on a session's newest trace, or on the newest of all. Words
+	Runs ptdecode on a file or folder, on a trace in the spool, on a session's newest trace, or on the newest of all. Words
 	after *--* go to ptdecode.
 
 *doctor* [*--json*] [*--root* _dir_]

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/vec.h"
@@ -23,13 +24,19 @@ static int show(const struct options *options, struct ptbuf_error *error)
 {
 	/* A file here that is named like a session is more likely the program than a trace. */
 	const char *trace = options->words[0];
-	if (trace && (strchr(trace, '/') || strstr(trace, ".bin")) && access(trace, R_OK) == 0)
+	bool seems_file = trace && (strchr(trace, '/') || strstr(trace, ".bin"));
+	if (seems_file && access(trace, R_OK) == 0)
 		return exec_decoder(options, trace, error);
 
 	AUTO(message_clear) struct message request = request_new("open", NULL);
 	AUTO(message_clear) struct message reply = {};
 	put_text(request.json, "trace", trace ? basename(trace) : NULL);
 	int r = call_daemon(&request, &reply, error);
+	struct stat status;
+	if (r < 0 && trace && stat(trace, &status) == 0 && S_ISDIR(status.st_mode))
+		return exec_decoder(options, trace, error);
+	if (r == -EPTD_DOWN && seems_file && access(trace, R_OK) < 0)
+		return FAIL_ERRNO(error, "cannot read %s", trace);
 	if (r < 0)
 		return r;
 	const char *path = get_text(reply.json, "path");

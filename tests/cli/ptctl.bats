@@ -62,6 +62,10 @@ load daemon
 	run -7 ptctl exec job -- sh -c 'exit 7'
 	assert_output --partial untraced
 	refused 1 'systemctl start ptd' status
+	refused 1 'cannot read nope.bin: No such file' show nope.bin
+	mkdir folder
+	run -1 ptctl show folder
+	assert_output --regexp '^ptdecode: '
 }
 
 @test "with no session, each command says what to type" {
