@@ -2,6 +2,7 @@
 /* Chooses a session's source, and points it and the watchers at processes, a unit, a cgroup or CPUs. */
 #include <fcntl.h>
 #include <sys/pidfd.h>
+#include <systemd/sd-daemon.h>
 #include <time.h>
 
 #include "base/error.h"
@@ -323,6 +324,9 @@ static int start_on_unit(struct session *session, struct ptbuf_error *error)
 				   error);
 	if (r < 0)
 		return r;
+	if (!session->first_pid && sd_booted() == 0)
+		sink_notice(session, "systemd is not running here, so %s may never start: use --pid, or ptctl exec",
+			    session->unit);
 	sink_notice(session,
 		    "%s%s is traced from just after each start, so its first instructions are missed; ptctl exec "
 		    "misses none",

@@ -232,3 +232,11 @@ wakeups_for() {
 	assert_output --partial 'to free it: ptctl stop dead'
 	ptctl snapshot dead
 }
+
+@test "a session for a unit says when there is no systemd" {
+	[[ ! -e /run/systemd/system ]] || skip "systemd runs here"
+	run_daemon "${plainly[@]}"
+	run ptctl start web --unit nope --source sample -e cpu-clock
+	[[ $output != *'unified cgroup'* ]] || skip "there is no unified cgroup hierarchy here"
+	assert_output --partial 'systemd is not running'
+}
