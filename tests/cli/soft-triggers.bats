@@ -109,3 +109,8 @@ crash_of() {
 	record --mode snapshot --on 'call:shop::add(double)' -- ./shop
 	(($(calls_of shop::add) >= 1))
 }
+
+@test "threads that get no ring are mentioned once for their process" {
+	run -0 record --size 16k --memory 16k -- "$CASES" threads 4 5
+	assert_equal "$(grep -c 'no ring' <<<"$output")" 1
+}

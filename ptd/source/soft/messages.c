@@ -137,9 +137,9 @@ static void start_thread(struct origin origin)
 	struct soft_process *process = origin.process;
 	struct ptbuf_error error;
 	AUTO(closep) int memfd = soft_ring_add(process, origin.tid, &error);
-	if (memfd < 0)
+	if (memfd < 0 && !TAKE_AND_SET(process->lacks_rings, true))
 		sink_untraced(process->soft->session, process->pid, process->name, error.message);
-	else if (origin.tid != process->pid)
+	if (memfd >= 0 && origin.tid != process->pid)
 		send_task(origin, PERF_RECORD_FORK, process->pid, process->pid);
 	soft_answer(process, "", 1, memfd);
 }

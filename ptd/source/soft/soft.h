@@ -35,6 +35,7 @@ struct soft_process {
 	pid_t parent_pid;
 	char name[SOFT_NAME_SIZE];
 	bool is_traced;      /* so that, if it falls silent, it has been killed */
+	bool lacks_rings;    /* and that has been said */
 	bool waits_for_room; /* and for our answer */
 };
 
