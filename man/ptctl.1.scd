@@ -11,7 +11,8 @@ ptctl - record what programs do, with Intel Processor Trace
 *ptctl exec* _name_ [_option_...] *--* _command_...++
 *ptctl snapshot* [_name_] [*-o* _file_]++
 *ptctl snapshot* [_name_] *on* _trigger_... [_target_]++
-*ptctl stop*|*pause*|*resume*|*stream* _name_++
+*ptctl stop*|*pause*|*resume* _name_++
+*ptctl stream* _name_ [*-o* _file_]++
 *ptctl filter* _name_ _filter_++
 *ptctl status* [_name_] | *traces* | *show* [_trace_] | *doctor*
 
@@ -57,7 +58,7 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	Replaces the session's address filter. An empty _filter_ removes it.
 
 *stream*
-	Writes a full-mode session's trace to standard output as it comes, for *ptdecode -*.
+	Writes a full-mode session's trace as it comes: to standard output, for *ptdecode -*, or to the _file_ of *-o*.
 
 	Decoding can start only at a PSB packet. The *soft* source writes one for each thread when a stream starts. With
 	*hw*, each CPU's part starts at its next one, up to 16 KiB of trace later by default, which can be a long time in
