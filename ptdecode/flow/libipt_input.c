@@ -43,6 +43,16 @@ static bool ends_tracing(struct packet_reader reader, bool tracing)
 	return tracing && reader.next == reader.end;
 }
 
+/* libipt gives up on the flow when one of these makes no sense to its clock, which we do not use. */
+static void pad_over_calibration(uint8_t *bytes, size_t size)
+{
+	struct packet_reader reader = { .next = bytes, .end = bytes + size };
+	struct packet packet;
+	while (packet_read(&reader, &packet) == PACKET_OK)
+		if (packet.type == PACKET_TMA || packet.type == PACKET_CBR)
+			memset(bytes + (reader.next - bytes) - packet.size, OPCODE_PAD, packet.size);
+}
+
 bool libipt_input_init(struct libipt_input *input, const struct segment *segment, const struct psb_header *header,
 		       struct packet_reader after_header)
 {
@@ -51,6 +61,7 @@ bool libipt_input_init(struct libipt_input *input, const struct segment *segment
 		return false;
 	input->begin = input->buffer + HEADROOM;
 	input->end = mempcpy(input->begin, segment->bytes, segment->size);
+	pad_over_calibration(input->begin, segment->size);
 
 	/* An interrupt at the next PSB's address makes libipt stop there. */
 	if (segment->has_end_ip && ends_tracing(after_header, header->tracing)) {

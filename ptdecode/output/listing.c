@@ -59,7 +59,7 @@ static void write_text_event(struct listing *listing, const struct flow_event *e
 	} else if (event->type == FLOW_EVENT_PTWRITE) {
 		writer_printf(listing->out, "[ptwrite 0x%" PRIx64 " at 0x%" PRIx64 "]\n", event->value, event->ip);
 	} else {
-		writer_text(listing->out, "[the snapshot starts here]\n");
+		writer_text(listing->out, "[the trace starts here, in mid-run]\n");
 	}
 }
 

@@ -371,6 +371,19 @@ static void time_follows_tsc_mtc_and_cyc(void **state)
 			 1000000 - 30 + 10 * 100 + 20 / 2);
 }
 
+static void a_senseless_clock_leaves_the_flow_alone(void **state)
+{
+	struct encoder *out = begin(*state);
+	PUT(out, 0x02, 0x73, 0xfe, 0x07, 0, 30, 0); /* a TMA with no TSC */
+	put_tsc(out, 1000000);
+	PUT(out, 0x02, 0x73, 0xfe, 0x07, 1, 30, 0xf0); /* one with reserved bits */
+	PUT(out, 0x02, 0x03, 0, 0);                    /* a core that stands still */
+	put_address(out, TIP, BASE + 2);
+	end_at(out, 3);
+	decode(*state, CODE(JMP_RAX, NOP, RET));
+	ASSERT_FLOW(*state, 0, 2);
+}
+
 #define CASE(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -397,6 +410,7 @@ int main(void)
 		CASE(a_cpu_newer_than_libipt_gets_its_errata),
 		CASE(a_ptwrite_comes_after_its_instruction),
 		CASE(time_follows_tsc_mtc_and_cyc),
+		CASE(a_senseless_clock_leaves_the_flow_alone),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
