@@ -11,7 +11,8 @@ enum {
 	LANE_BYTES = 1024
 };
 
-/* x^(8n - 33) modulo the polynomial, bit-reflected, for n = LANE_BYTES and twice that. */
+/* x^(8n - 33) modulo the polynomial, bit-reflected, for n = 8, LANE_BYTES and twice that. */
+#define SKIP_ONE_WORD 1U
 #define SKIP_ONE_LANE 0x170076faU
 #define SKIP_TWO_LANES 0xa51b6135U
 
@@ -50,4 +51,18 @@ WITH_CRC_INSTRUCTIONS uint32_t crc32c(uint32_t crc, const void *bytes, size_t si
 	for (; size > 0; size--)
 		state = _mm_crc32_u8(state, *next++);
 	return ~(uint32_t)state;
+}
+
+WITH_CRC_INSTRUCTIONS uint32_t crc32c_join(uint32_t crc, uint32_t next_crc, size_t size)
+{
+	for (size_t i = 0; i < size % sizeof(uint64_t); i++)
+		crc = _mm_crc32_u8(crc, 0);
+
+	uint32_t factor = SKIP_ONE_WORD;
+	for (size_t words = size / sizeof(uint64_t); words; words /= 2) {
+		if (words % 2)
+			crc = skip(crc, factor);
+		factor = skip(factor, factor);
+	}
+	return crc ^ next_crc;
 }

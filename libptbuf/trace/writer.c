@@ -102,6 +102,13 @@ static void append(struct trace_writer *writer, const void *bytes, size_t size)
 	}
 }
 
+static uint32_t crc_of(const struct trace_piece *piece)
+{
+	const struct iovec *parts = piece->parts;
+	return piece->crc32c
+		       ?: crc32c(crc32c(0, parts[0].iov_base, parts[0].iov_len), parts[1].iov_base, parts[1].iov_len);
+}
+
 /* Writes the pending records, then the piece's bytes if there is one, then a checksum of both. */
 static void write_span(struct trace_writer *writer, const struct trace_piece *piece)
 {
@@ -116,15 +123,16 @@ static void write_span(struct trace_writer *writer, const struct trace_piece *pi
 		       .body.events_crc32c = writer->events_crc32c };
 	struct iovec parts[5] = { { writer->pending.bytes.items, writer->pending.bytes.count } };
 	size_t count = 1;
+	checksum.body.size = parts[0].iov_len;
+	checksum.body.crc32c = crc32c(0, parts[0].iov_base, parts[0].iov_len);
 
 	if (piece) {
+		size_t size = trace_piece_size(piece), padding = -size % 8;
 		parts[count++] = piece->parts[0];
 		parts[count++] = piece->parts[1];
-		parts[count++] = (struct iovec){ (void *)zeroes, -trace_piece_size(piece) % 8 };
-	}
-	for (size_t i = 0; i < count; i++) {
-		checksum.body.size += parts[i].iov_len;
-		checksum.body.crc32c = crc32c(checksum.body.crc32c, parts[i].iov_base, parts[i].iov_len);
+		parts[count++] = (struct iovec){ (void *)zeroes, padding };
+		checksum.body.size += size + padding;
+		checksum.body.crc32c = crc32c(crc32c_join(checksum.body.crc32c, crc_of(piece), size), zeroes, padding);
 	}
 	if (checksum.body.size == 0)
 		return;

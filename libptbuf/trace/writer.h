@@ -47,6 +47,7 @@ struct trace_piece {
 	uint64_t position;
 	uint64_t reference_tsc;
 	struct iovec parts[2]; /* the second is for bytes that wrap round the ring's end */
+	uint32_t crc32c;       /* of the bytes, or 0 for the writer to work it out */
 };
 
 static inline size_t trace_piece_size(const struct trace_piece *piece)

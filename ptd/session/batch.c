@@ -1,6 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "ptd/session/batch.h"
 
+#include "libptbuf/trace/crc32c.h"
+
+enum {
+	CACHED_BYTES = 96 * KIB
+};
+
 static void parcel_clear(struct parcel *parcel)
 {
 	trace_records_free(&parcel->records);
@@ -46,14 +52,20 @@ void batch_add_piece(struct batch *batch, const struct trace_piece *piece)
 		return;
 	}
 
+	/* The checksum is cheapest now, while the copy is in the cache, and the writer has more than enough to do. */
 	uint8_t *next = copy;
-	for (size_t i = 0; i < ARRAY_LENGTH(piece->parts); i++)
-		if (piece->parts[i].iov_len > 0)
-			next = mempcpy(next, piece->parts[i].iov_base, piece->parts[i].iov_len);
+	uint32_t crc = 0;
+	for (const struct iovec *part = piece->parts; part < piece->parts + ARRAY_LENGTH(piece->parts); part++) {
+		for (size_t done = 0, step; done < part->iov_len; done += step, next += step) {
+			step = MIN(part->iov_len - done, (size_t)CACHED_BYTES);
+			crc = crc32c(crc, memcpy(next, (const uint8_t *)part->iov_base + done, step), step);
+		}
+	}
 
 	struct parcel parcel = { .kind = PARCEL_PIECE, .records.bytes = { copy, size, size }, .piece = *piece };
 	parcel.piece.parts[0] = (struct iovec){ copy, size };
 	parcel.piece.parts[1] = (struct iovec){ 0 };
+	parcel.piece.crc32c = crc;
 	add(batch, parcel);
 }
 

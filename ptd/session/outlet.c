@@ -68,6 +68,23 @@ static int write_parcel(struct outlet *outlet, struct trace_writer *writer, cons
 	return 0;
 }
 
+/* With the lock held. */
+static void tell_of_room(struct outlet *outlet)
+{
+	if (TAKE_AND_SET(outlet->is_awaited, false))
+		eventfd_write(outlet->news_fd, 1);
+}
+
+/* At once, so that the next piece is copied while the rest of the batch is written. */
+static void release_piece(struct outlet *outlet, struct parcel *parcel)
+{
+	trace_records_free(&parcel->records);
+	pthread_mutex_lock(&outlet->lock);
+	outlet->bytes_in_hand -= trace_piece_size(&parcel->piece);
+	tell_of_room(outlet);
+	pthread_mutex_unlock(&outlet->lock);
+}
+
 static int write_batch(struct outlet *outlet, struct trace_writer *writer, struct batch *batch)
 {
 	if (batch->out_of_memory)
@@ -78,6 +95,8 @@ static int write_batch(struct outlet *outlet, struct trace_writer *writer, struc
 		int r = write_parcel(outlet, writer, parcel);
 		if (r < 0)
 			return r;
+		if (parcel->kind == PARCEL_PIECE)
+			release_piece(outlet, parcel);
 	}
 	return trace_writer_flush(writer, &outlet->result.error);
 }
@@ -87,8 +106,7 @@ static bool take_queue(struct outlet *outlet, struct batch *ret)
 {
 	pthread_mutex_lock(&outlet->lock);
 	outlet->bytes_in_hand = 0;
-	if (TAKE_AND_SET(outlet->is_awaited, false))
-		eventfd_write(outlet->news_fd, 1);
+	tell_of_room(outlet);
 	while (outlet->queue.parcels.count == 0 && !outlet->queue.out_of_memory && !outlet->is_finishing)
 		pthread_cond_wait(&outlet->changed, &outlet->lock);
 	*ret = TAKE_AND_SET(outlet->queue, (struct batch){ 0 });
