@@ -137,6 +137,9 @@ static void write_span(struct trace_writer *writer, const struct trace_piece *pi
 	if (checksum.body.size == 0)
 		return;
 	parts[count++] = (struct iovec){ &checksum, sizeof(checksum) };
+	/* Only a hint: it spares the file system from reserving each block by itself. The write reports any failure. */
+	if (writer->layout == TRACE_LAYOUT_FILE && checksum.body.size >= FLUSH_BYTES)
+		fallocate(writer->fd, FALLOC_FL_KEEP_SIZE, writer->written, checksum.body.size + sizeof(checksum));
 	write_parts(writer, parts, count);
 	writer->pending.bytes.count = 0;
 
