@@ -183,9 +183,13 @@ int message_receive(int socket, struct message *ret, struct ptbuf_error *error)
 	};
 	AUTO(message_clear) struct message message = { 0 };
 
-	ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &packet, MSG_CMSG_CLOEXEC));
+	/* A peer that hung up with our message unread causes one ECONNRESET, ahead of its own last words. */
+	ssize_t size;
+	do
+		size = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC);
+	while (size < 0 && (errno == EINTR || errno == ECONNRESET));
 	if (size < 0)
-		return errno == ECONNRESET ? 0 : FAIL_ERRNO(error, "cannot receive on ptd's socket");
+		return FAIL_ERRNO(error, "cannot receive on ptd's socket");
 	take_fds(&message, &packet);
 	if (size == 0)
 		return 0;
