@@ -120,9 +120,15 @@ assert_families_are_exact() {
 	assert_families_are_exact lost-interrupts
 }
 
+# The guest's CPUs take turns, and on a busy host one turn can fill the ring before another CPU's timer is heard.
+record_on_one_cpu() {
+	taskset -pc 1 "$BASHPID" >/dev/null
+	record "$@"
+}
+
 @test "with interrupts lost, a trace of four rings is still exact, and ptctl says why it polls" {
 	personality lost-interrupts
-	run -0 in_guest record "$(small_ring)" -e intel_pt/noretcomp/u -- "$STEPS" cpu=1 fib=19
+	run -0 in_guest record_on_one_cpu "$(small_ring)" -e intel_pt/noretcomp/u -- "$STEPS" cpu=1 fib=19
 	assert_output --partial "ToPA interrupts do not arrive"
 	assert_trace_fills_rings 4
 	assert_no_gaps trace.bin
