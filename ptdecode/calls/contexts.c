@@ -25,16 +25,11 @@ static void save(struct stacks *stacks, saved_stack_list *list)
 	if (list->count == MAX_SAVED_STACKS)
 		free(take_saved(list, 0).frames.items);
 
-	size_t size = frames->count * sizeof(struct frame);
-	struct frame *copy = VEC_RESERVE(list, 1) ? malloc(size) : NULL;
-	if (!copy) {
+	struct saved_stack saved = { .frames = frames_copy(frames), .ip = stacks->current->stack.ip };
+	if (!saved.frames.items || !VEC_PUSH(list, saved)) {
+		free(saved.frames.items);
 		stacks->failure = -ENOMEM;
-		return;
 	}
-	list->items[list->count++] = (struct saved_stack){
-		.ip = stacks->current->stack.ip,
-		.frames = { memcpy(copy, frames->items, size), frames->count, frames->count },
-	};
 }
 
 /* Pushes all but the innermost `dropped` frames, and frees the saved stack. */

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The ways in which a stack changes. */
+#include <string.h>
+
 #include "ptdecode/calls/tracker.h"
 
 enum {
@@ -11,6 +13,14 @@ const char *frame_name(const struct frame *frame)
 	if (frame->function)
 		return function_name(frame->function);
 	return frame->origin == FRAME_UNKNOWN_CALLERS ? "[unknown callers]" : "[unknown code]";
+}
+
+frame_list frames_copy(const frame_list *frames)
+{
+	size_t size = frames->count * sizeof(*frames->items);
+	struct frame *items = malloc(size);
+	return items ? (frame_list){ memcpy(items, frames->items, size), frames->count, frames->count }
+		     : (frame_list){ 0 };
 }
 
 enum function_role role_of(struct stacks *stacks, const struct function *function)

@@ -53,6 +53,9 @@ struct frame {
 /* Outermost first. The first item is no frame, so that each real one has something beneath it. */
 typedef VEC(struct frame) frame_list;
 
+/* A copy of a list that is not empty. Its items are NULL when memory ran out. */
+frame_list frames_copy(const frame_list *frames);
+
 struct call_stack {
 	const struct trace_thread *thread;
 	const struct space *space;

@@ -228,7 +228,7 @@ static void on_event(struct decoding *decoding, const struct pt_event *event)
 {
 	struct narrator *narrator = decoding->narrator;
 	const struct flow_block *block = &decoding->draft.block;
-	/* From 2.1 on, libipt repeats at a PSB whether tracing is on. */
+	/* Newer libipt repeats at a PSB whether tracing is on. */
 	if (event->status_update && (event->type == ptev_enabled || event->type == ptev_disabled))
 		return;
 

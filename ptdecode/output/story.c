@@ -99,11 +99,8 @@ static int survey_call(void *context, struct call_stack *stack, struct frame *fr
 	struct call_stack *panic = &((struct survey *)context)->last_panic;
 	VEC_FREE(&panic->frames);
 	*panic = *stack;
-	panic->frames = (frame_list){ 0 };
-	VEC_FOREACH(item, &stack->frames)
-		if (!VEC_PUSH(&panic->frames, *item))
-			return -ENOMEM;
-	return 0;
+	panic->frames = frames_copy(&stack->frames);
+	return panic->frames.items ? 0 : -ENOMEM;
 }
 
 static bool handles_fault(const frame_list *frames, size_t index, const struct trace_end *crash)

@@ -19,6 +19,11 @@ enum interest {
 	TRIGGERED,
 };
 
+static bool is_snapshot(const struct trace_facts *facts)
+{
+	return facts->mode && strcmp(facts->mode, "snapshot") == 0;
+}
+
 static bool was_running_at(const struct trace_thread *thread, uint64_t time)
 {
 	return !thread->exit_time || thread->exit_time > time;
@@ -44,7 +49,7 @@ static bool minds_any_crash(const struct trace *trace)
 	const struct trace_facts *facts = trace_facts(trace);
 	if (facts->trigger_kind == TRACE_TRIGGER_TIMEOUT)
 		return false;
-	if (!facts->mode || strcmp(facts->mode, "snapshot") != 0 || facts->trigger_kind == TRACE_TRIGGER_CRASH)
+	if (!is_snapshot(facts) || facts->trigger_kind == TRACE_TRIGGER_CRASH)
 		return true;
 	return facts->trigger_kind == TRACE_TRIGGER_REQUEST && !facts->first_pid && is_all_over(trace);
 }
@@ -58,7 +63,7 @@ static enum interest interest_of(const struct trace_facts *facts, const struct t
 		return end->pid == facts->trigger_pid ? TRIGGERED : CRASHED;
 	if (own_end && own_end != end && own_end->exit_code != KILLED_IN_SHELL)
 		return KILLED_HELPER;
-	return end->pid == facts->trigger_pid && strcmp(facts->mode ?: "", "snapshot") == 0 ? TRIGGERED : KILLED;
+	return end->pid == facts->trigger_pid && is_snapshot(facts) ? TRIGGERED : KILLED;
 }
 
 const struct trace_end *subject_end(const struct trace *trace, const struct flow_options *options)
@@ -97,10 +102,7 @@ const struct trace_thread *subject_thread(const struct trace *trace, const struc
 					  const struct stacks *stacks, const struct trace_end *end)
 {
 	const struct trace_facts *facts = trace_facts(trace);
-	int32_t tid = options->tid ?: end && end->crashed ? end->tid : facts->first_pid;
-	if (!options->tid && (facts->trigger_kind == TRACE_TRIGGER_CALL || facts->trigger_kind == TRACE_TRIGGER_SLOW) &&
-	    !(end && end->crashed))
-		tid = facts->trigger_tid ?: tid;
+	int32_t tid = options->tid ?: end && end->crashed ? end->tid : facts->trigger_tid ?: facts->first_pid;
 
 	/* A hung script only waits for the newest of its processes. */
 	bool wants_newest = !options->tid && facts->trigger_kind == TRACE_TRIGGER_TIMEOUT;
