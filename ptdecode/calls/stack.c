@@ -353,12 +353,21 @@ static inline struct frame *account(struct stacks *stacks, const struct flow_blo
 	return top;
 }
 
+static __attribute__((noinline)) void take_odd_return(struct stacks *stacks, const struct flow_hop *hop)
+{
+	struct transfer transfer = transfer_to(stacks, hop->to);
+	transfer.branch = FLOW_RETURN;
+	transfer.end = hop->from->end;
+	take_transfer(stacks, &transfer);
+}
+
 int stacks_hops(struct stacks *stacks, const struct flow_hop *hops, size_t count)
 {
 	for (const struct flow_hop *hop = hops; hop < hops + count; hop++) {
 		if (hop + PREFETCH_DISTANCE < hops + count) {
 			__builtin_prefetch(&hop[PREFETCH_DISTANCE].from->function);
-			__builtin_prefetch(hop[PREFETCH_DISTANCE].to_function);
+			/* Asking for address 0 takes longer than any wait that this saves. */
+			__builtin_prefetch((const void *)hop[PREFETCH_DISTANCE].to_function ?: hop);
 		}
 		const struct flow_block *from = hop->from;
 		const struct frame *top = account(stacks, from, hop->instructions);
@@ -367,6 +376,8 @@ int stacks_hops(struct stacks *stacks, const struct flow_hop *hops, size_t count
 		if (branch == FLOW_RETURN &&
 		    LIKELY(hop->to == top->return_address && hop->to && top->role != ROLE_SWITCH))
 			pop_frame(stacks, FRAME_RETURNED);
+		else if (branch == FLOW_RETURN)
+			take_odd_return(stacks, hop);
 		else if ((branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL) && LIKELY(hop->to_entry))
 			push_frame(stacks,
 				   (struct frame){ .function = hop->to_function->whole, .return_address = from->end });

@@ -23,6 +23,10 @@ struct block_store {
 	atomic_uint references;
 	struct arena blocks;
 	struct arena notes; /* the delivering thread's alone */
+	struct {
+		void *pages;
+		size_t size;
+	} tables[STORE_TABLES];
 	struct block_header *newest;
 	struct block_header *buckets[1 << INTERN_BUCKET_BITS];
 };
@@ -64,12 +68,20 @@ void block_store_unref(struct block_store *store)
 		return;
 	arena_free(&store->blocks);
 	arena_free(&store->notes);
+	for (size_t i = 0; i < STORE_TABLES; i++)
+		pages_free(store->tables[i].pages, store->tables[i].size);
 	free(store);
 }
 
 size_t block_store_bytes(const struct block_store *store)
 {
 	return store->blocks.total;
+}
+
+void *block_store_table(struct block_store *store, enum store_table table, size_t size)
+{
+	store->tables[table].size = size;
+	return store->tables[table].pages = pages_alloc(size);
 }
 
 struct flow_block *block_store_add(struct block_store *store, const struct flow_block *draft)

@@ -61,6 +61,16 @@ struct block_store *block_store_ref(struct block_store *store);
 void block_store_unref(struct block_store *store);
 size_t block_store_bytes(const struct block_store *store);
 
+/* The fast engine's tables that transcripts point into. */
+enum store_table {
+	STORE_NODES,
+	STORE_PASSAGES,
+	STORE_TABLES
+};
+
+/* Zeroed memory that lives as long as the store; once for each table. NULL when memory ran out. */
+void *block_store_table(struct block_store *store, enum store_table table, size_t size);
+
 /* A lasting copy of a draft that the caller will not bring again. NULL when memory ran out. */
 struct flow_block *block_store_add(struct block_store *store, const struct flow_block *draft);
 

@@ -33,15 +33,6 @@ static void recycle(struct delivery *delivery, struct transcript *transcript)
 	delivery->spares = transcript;
 }
 
-static int show_items(const struct flow_sink *sink, const struct transcript *transcript, size_t from, size_t to)
-{
-	if (from == to)
-		return 0;
-	if (sink->detail == FLOW_CALLS)
-		return sink->hops ? sink->hops(sink->context, transcript->hops.items + from, to - from) : 0;
-	return sink->blocks ? sink->blocks(sink->context, transcript->blocks.items + from, to - from) : 0;
-}
-
 /* Times are estimates, and each CPU makes its own: a thread that moved must not seem to go back. */
 static uint64_t advance_thread_time(struct delivery *delivery, const struct trace_thread *thread, uint64_t time)
 {
@@ -82,11 +73,11 @@ static int show_run(struct delivery *delivery, const struct transcript *transcri
 	size_t position = entry->first_position;
 	for (size_t i = entry->first_mark; i < end_mark && !r; i++) {
 		const struct mark *mark = &transcript->marks.items[i];
-		r = show_items(sink, transcript, position, mark->position)
+		r = replay(&delivery->unfolded, sink, transcript, position, mark->position)
 			    ?: show_event(delivery, transcript, &run, mark->event);
 		position = mark->position;
 	}
-	return r ?: show_items(sink, transcript, position, end_position);
+	return r ?: replay(&delivery->unfolded, sink, transcript, position, end_position);
 }
 
 static int wait_for_turn(struct delivery *delivery, struct transcript *transcript)
@@ -170,6 +161,7 @@ void delivery_free(struct delivery *delivery)
 		transcript_free(entry->item);
 	while (delivery->spares)
 		transcript_free(delivery_blank(delivery));
+	unfolded_free(&delivery->unfolded);
 	VEC_FREE(&delivery->waiting);
 	VEC_FREE(&delivery->streams);
 	VEC_FREE(&delivery->thread_times);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ptdecode/flow/heap.h"
-#include "ptdecode/flow/transcript.h"
+#include "ptdecode/flow/replay.h"
 
 /* Start one with the sink and all else zero. */
 struct delivery {
@@ -13,6 +13,7 @@ struct delivery {
 	time_heap waiting; /* transcripts, by the time of their next run */
 	VEC(struct stream_progress) streams;
 	VEC(uint64_t) thread_times;
+	struct unfolded unfolded;
 	struct transcript *spares;
 };
 

@@ -10,18 +10,10 @@
 
 #define CROWDED_STORE (64 * MIB)
 
-/* The inner loop skips padding and timing itself once there is a packet of that for every so many bytes. */
-enum {
-	NOISY_BYTES_PER_PACKET = 64
-};
-
 struct engine {
 	const struct plan *plan;
 	struct block_store *store;
 	struct fast_cache cache;
-	uint64_t bytes_seen;
-	bool skips_noise;
-	bool has_vectors;
 
 	struct lane lanes[MAX_LANES];
 	struct walker walkers[MAX_LANES];
@@ -34,7 +26,7 @@ struct engine *engine_new(const struct plan *plan)
 		return NULL;
 	engine->plan = plan;
 	engine->cache.walkers = engine->walkers;
-	engine->has_vectors = !plan->options.portable && lanes_have_avx2();
+	engine->cache.has_vectors = !plan->options.portable && __builtin_cpu_supports("avx2");
 	for (size_t i = 0; i < MAX_LANES; i++) {
 		engine->walkers[i].cache = &engine->cache;
 		engine->lanes[i].walker = &engine->walkers[i];
@@ -61,7 +53,7 @@ void engine_free(struct engine *engine)
 	block_store_unref(engine_retire(engine));
 	for (size_t i = 0; i < MAX_LANES; i++) {
 		narrator_free(&engine->walkers[i].narrator);
-		VEC_FREE(&engine->walkers[i].steps);
+		VEC_FREE(&engine->walkers[i].uncounted);
 	}
 	free(engine);
 }
@@ -83,7 +75,7 @@ static bool make_caches(struct engine *engine)
 	if (engine->store &&
 	    (plan->options.engine == FLOW_ENGINE_LIBIPT ||
 	     (graph_init(&engine->cache.graph, engine->store, plan->detail != FLOW_TOTALS, plan->wants_functions) &&
-	      transitions_init(&engine->cache.transitions, plan->detail))))
+	      transitions_init(&engine->cache.transitions, engine->store, plan->detail))))
 		return true;
 	block_store_unref(engine_retire(engine));
 	return false;
@@ -93,7 +85,6 @@ static void start_lane(struct engine *engine, struct lane *lane, struct transcri
 {
 	narrator_begin(&lane->walker->narrator, engine->plan, engine->store, transcript);
 	walker_start(lane);
-	engine->bytes_seen += transcript->segment.size;
 }
 
 /* Sets by_libipt in the transcripts that it gave up on. */
@@ -102,9 +93,7 @@ static void decode_fast(struct engine *engine, struct transcript *const *transcr
 	struct lane *lanes = engine->lanes;
 	size_t busy = 0, started = 0;
 	while (busy || started < count) {
-		/* One at a time: PSBs are a power of two apart, so lanes that set out together would fight over cache
-		 * sets. */
-		if (busy < MAX_LANES && started < count)
+		while (busy < MAX_LANES && started < count)
 			start_lane(engine, &lanes[busy++], transcripts[started++]);
 
 		bool all_walking = true;
@@ -123,11 +112,10 @@ static void decode_fast(struct engine *engine, struct transcript *const *transcr
 			continue;
 
 		transitions_tidy(&engine->cache.transitions);
-		engine->skips_noise |= engine->cache.skippable_packets * NOISY_BYTES_PER_PACKET > engine->bytes_seen;
-		if (engine->has_vectors && busy >= VECTOR_LANES / 2)
-			lanes_run_avx2(&engine->cache, lanes, busy, engine->skips_noise);
+		if (engine->cache.has_vectors && busy >= VECTOR_LANES / 2)
+			lanes_run_avx2(&engine->cache, lanes, busy);
 		else
-			lanes_run(&engine->cache, lanes, busy, engine->skips_noise);
+			lanes_run(&engine->cache, lanes, busy);
 	}
 }
 

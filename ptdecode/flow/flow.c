@@ -22,6 +22,7 @@ struct decode {
 	struct crew *crew;
 	struct delivery delivery;
 	uint64_t done_bytes;
+	uint64_t batched_segments;
 };
 
 const char *flow_gap_cause_name(enum flow_gap_cause cause)
@@ -64,18 +65,23 @@ static bool is_past_selection(const struct flow_options *options, const struct s
 	       (options->segment_count && segment->index >= options->first_segment + options->segment_count);
 }
 
-/* Hops and blocks take a hundred times the room of their trace, and are best read while still in the CPU's cache. */
-static bool is_full(const struct plan *plan, const struct batch *batch)
+/*
+ * Steps are best read while still in the CPU's cache, so there is only a segment for each lane. The first batches are
+ * smaller yet, for a sink that has seen enough at once.
+ */
+static bool is_full(const struct decode *decode, const struct batch *batch)
 {
-	uint64_t enough = plan_is_ordered(plan) ? 32 * KIB : 4 * MIB;
-	return batch->count == MAX_BATCH_SEGMENTS || batch->bytes >= 8 * enough ||
-	       (batch->bytes >= enough && batch->count >= VECTOR_LANES);
+	bool is_ordered = plan_is_ordered(&decode->plan);
+	uint64_t enough = is_ordered ? 128 * KIB : 4 * MIB;
+	size_t most = is_ordered ? MIN(decode->batched_segments + 1, MAX_BATCH_SEGMENTS) : MAX_BATCH_SEGMENTS;
+	return batch->count == most || batch->bytes >= 8 * enough ||
+	       (batch->bytes >= enough && batch->count >= MAX_LANES);
 }
 
 static int fill_batch(struct decode *decode, struct batch *batch)
 {
 	const struct flow_options *options = &decode->plan.options;
-	while (!is_full(&decode->plan, batch)) {
+	while (!is_full(decode, batch)) {
 		struct segment segment;
 		int r = splitter_next(decode->splitter, &segment);
 		if (r <= 0)
@@ -144,6 +150,7 @@ static int decode_available(struct decode *decode, bool *ret_past_selection)
 		struct batch *batch;
 		while (!*ret_past_selection && (batch = crew_vacancy(decode->crew))) {
 			r = fill_batch(decode, batch);
+			decode->batched_segments += batch->count;
 			if (batch->count)
 				crew_submit(decode->crew);
 			if (r < 0)

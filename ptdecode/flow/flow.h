@@ -73,7 +73,7 @@ void *flow_note_alloc(struct flow_block *block, size_t size);
 struct flow_hop {
 	struct flow_block *from;
 	uint64_t to; /* the next address to run; 0 when the trace does not say, as at a system call */
-	const struct function *to_function; /* NULL when `to` is 0 or not in any mapping */
+	const struct function *to_function; /* NULL when `to` is 0 or not in any mapping, and for a return */
 	uint32_t instructions;
 	bool branched; /* false when the flow only stopped, or fell through: `from`'s branch, if any, did nothing */
 	bool to_entry; /* `to` is to_function's first address */

@@ -8,7 +8,6 @@
 #include "ptdecode/flow/pages.h"
 
 enum {
-	MAX_NODES = 1 << 20,
 	CROWDED_NODES = MAX_NODES / 4 * 3,
 	BUCKETS = 1 << 19,
 	PORTAL_REGION = 0,
@@ -21,13 +20,14 @@ struct region {
 		uint64_t address_bits;
 	} key;
 	uint32_t index;
+	const struct function *last_function; /* that a block was found in; the next is often there too */
 	UT_hash_handle hh;
 };
 
 bool graph_init(struct graph *graph, struct block_store *store, bool wants_blocks, bool wants_functions)
 {
 	*graph = (struct graph){
-		.nodes = pages_alloc(MAX_NODES * sizeof(*graph->nodes)),
+		.nodes = block_store_table(store, STORE_NODES, MAX_NODES * sizeof(*graph->nodes)),
 		.blocks = wants_blocks ? pages_alloc(MAX_NODES * sizeof(*graph->blocks)) : NULL,
 		.buckets = pages_alloc(BUCKETS * sizeof(*graph->buckets)),
 		.count = NO_NODE + 1,
@@ -42,7 +42,6 @@ bool graph_init(struct graph *graph, struct block_store *store, bool wants_block
 
 void graph_free(struct graph *graph)
 {
-	pages_free(graph->nodes, MAX_NODES * sizeof(*graph->nodes));
 	pages_free(graph->blocks, MAX_NODES * sizeof(*graph->blocks));
 	pages_free(graph->buckets, BUCKETS * sizeof(*graph->buckets));
 	HASH_CLEAR(hh, graph->region_index);
@@ -116,15 +115,24 @@ node_id graph_link(struct graph *graph, node_id id, bool taken)
 	return node->next[taken] = find_or_add(graph, inside ? node->region : PORTAL_REGION, ip);
 }
 
+static const struct function *function_at(struct region *region, uint64_t ip)
+{
+	const struct mapping *mapping = region->key.mapping;
+	const struct function *last = region->last_function;
+	if (last && ip - mapping->bias - last->start < last->end - last->start)
+		return last;
+	return region->last_function = mapping_function(mapping, ip);
+}
+
 bool graph_scan(const struct graph *graph, node_id id, uint64_t stop_ip, struct flow_block *ret)
 {
 	const struct node *node = &graph->nodes[id];
-	const struct region_key *region = &graph->regions.items[node->region]->key;
-	const struct mapping *mapping = region->mapping;
+	struct region *region = graph->regions.items[node->region];
+	const struct mapping *mapping = region->key.mapping;
 	*ret = (struct flow_block){
-		.ip = node->ip, .end = node->ip, .mapping = mapping, .address_bits = (uint8_t)region->address_bits
+		.ip = node->ip, .end = node->ip, .mapping = mapping, .address_bits = (uint8_t)region->key.address_bits
 	};
-	if (graph->wants_functions && !(ret->function = mapping_function(mapping, node->ip)))
+	if (graph->wants_functions && !(ret->function = function_at(region, node->ip)))
 		return false;
 
 	const uint8_t *code = NULL;

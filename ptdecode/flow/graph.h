@@ -11,6 +11,10 @@
 
 typedef uint32_t node_id;
 
+enum {
+	MAX_NODES = 1 << 20
+};
+
 /* Stands for "tracing is off", "no such return address" and "the graph is full". */
 #define NO_NODE ((node_id)0)
 
@@ -33,7 +37,7 @@ struct node {
 };
 
 struct graph {
-	struct node *nodes;
+	struct node *nodes;         /* the store's */
 	struct flow_block **blocks; /* beside the nodes; NULL when only totals are wanted */
 	node_id *buckets;
 	node_id count;

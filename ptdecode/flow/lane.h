@@ -12,12 +12,14 @@
 
 #include "base/macro.h"
 #include "ptdecode/flow/narrator.h"
+#include "ptdecode/flow/sieve.h"
 #include "ptdecode/flow/transition.h"
 
 enum {
 	VECTOR_LANES = 8,
 	MAX_LANES = 4 * VECTOR_LANES,
 	BURST = 256, /* steps that a lane may take between two checks of its stack and log */
+	MOST_BITS_TO_REFILL = 31 - 2 * SHORT_TNT_BITS,
 
 	RETURN_STACK_DEPTH = 64, /* the CPU's; older return addresses are forgotten */
 	STACK_FLOOR = RETURN_STACK_DEPTH + 2,
@@ -25,24 +27,20 @@ enum {
 	STACK_SIZE = STACK_CEILING + BURST * MAX_PUSHES + 8,
 };
 
-/* A transition that was taken. */
-struct step {
-	uint32_t passage;
-	node_id arrived;
-};
-
+/*
+ * Bits are read ahead of their use, but never past another kind of packet. A TIP is passed only once it has been used;
+ * `last_ip` may hold its address before that, since reading it again gives the same.
+ */
 struct lane {
-	const uint8_t *next; /* the packet after the token; for TOKEN_OTHER, the packet itself */
+	const uint8_t *next;
 	uint64_t last_ip;
-	uint64_t token;
-	uint32_t hash;         /* of the token and *top */
+	uint32_t bits; /* the oldest is the highest; the rest are 0 */
+	uint32_t bit_count;
 	node_id *top;          /* the current node, above the return addresses */
 	uint32_t below_peak;   /* how far `top` is under the highest that it has been */
 	uint32_t fall;         /* the furthest that it has been under: past the CPU's depth, the trace is wrong */
 	uint64_t instructions; /* that the narrator has yet to hear of */
-	uint64_t salt;
-	struct step *log;     /* where the next one goes */
-	const uint8_t *skips; /* by the next nine bits of trace: the size of a packet there that means nothing */
+	struct step *log;      /* where the next one goes */
 	struct walker *walker;
 };
 
@@ -54,7 +52,21 @@ struct fast_cache {
 	struct view *views;     /* a salt for each address space and code width */
 	uint32_t view_count;
 	uint64_t counted_steps;
-	uint64_t skippable_packets; /* that a walker had to pass */
+	bool has_vectors;
+};
+
+/*
+ * The inner loop knows short TNTs and TIPs alone. Where the trace has padding and timing between those, or a long TNT,
+ * the lane makes a detour through a rewritten copy.
+ */
+struct feed {
+	const uint8_t *end;            /* of the segment */
+	const uint8_t *resume;         /* where in it the detour ends; NULL when the lane is on none */
+	const uint8_t *after_deferred; /* the lane's place when it had read its last deferred TIP */
+	bool has_noise;
+	bool is_long_tnt;
+	size_t detour_size;
+	uint8_t detour[SIEVE_ROOM];
 };
 
 enum walker_state {
@@ -67,16 +79,12 @@ struct walker {
 	struct fast_cache *cache;
 	struct narrator narrator;
 	enum walker_state state;
-	const uint8_t *end;
+	struct viewpoint viewpoint;
 	bool tracing;
-	uint8_t address_bits;
+	struct feed feed;
 
-	/* The rest of a long TNT is fed as short ones; meanwhile the lane is parked and this is where it goes on. */
-	const uint8_t *after_long_tnt;
-	uint64_t long_bits;
-	unsigned long_count;
-
-	VEC(struct step) steps;    /* up to `count` they are settled, and wait to be counted; the lane's log follows */
+	step_list *steps;          /* the lane's log follows these: the transcript's, or the next */
+	step_list uncounted;       /* until the segment has been got through */
 	node_id stack[STACK_SIZE]; /* with NO_NODE under the oldest entry */
 };
 
@@ -94,33 +102,51 @@ static inline void copy_to_stack(node_id *top, const struct transition *transiti
 	memcpy(top, (const char *)transition + offsetof(struct transition, stack), 4 * sizeof(*top));
 }
 
+static inline void lane_drop_bits(struct lane *lane, unsigned count)
+{
+	lane->bits <<= count;
+	lane->bit_count -= count;
+}
+
+/* For a token that is not at its first place. NULL when it is for walker_step(). */
+static inline const struct transition *walker_transition(struct walker *walker, struct token token)
+{
+	return transitions_get(&walker->cache->transitions, &walker->cache->graph, &walker->viewpoint, token);
+}
+
 /* stepper.c */
 
-/* Loads the lane's next token: `left_over` if that is not 0, or else the next packet's. */
-void lane_fetch(struct lane *lane, unsigned left_over);
-
-/* Takes up to BURST steps in each lane, and stops early when one is no longer walking. */
-void lanes_run(struct fast_cache *cache, struct lane *lanes, size_t count, bool skip_noise);
-
-/* One step for a lane whose transition is not at its place. */
-void lane_step_missed(struct lane *lane);
-
-const uint8_t *lane_skips(bool needs_timing);
+/* Takes up to BURST steps in each lane, and may stop early once one is no longer walking. */
+void lanes_run(struct fast_cache *cache, struct lane *lanes, size_t count);
 
 /* stepper_avx2.c */
 
-bool lanes_have_avx2(void);
+/* The same. It scribbles on the walkers of the lanes after `count`, up to a multiple of VECTOR_LANES. */
+void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t count);
 
-/* The same as lanes_run(). It scribbles on the walkers of the lanes after `count`, up to a multiple of VECTOR_LANES. */
-void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t count, bool skip_noise);
+/* feed.c */
+
+void feed_start(struct feed *feed, const uint8_t *segment_end);
+
+/* Reads past padding and timing to the next other packet. The lane must hold no bits. */
+enum packet_status lane_read_packet(struct lane *lane, struct packet *ret);
+
+/* The same for a branch that needs a TIP while the lane holds bits. Invalid if those are from more than one TNT. */
+enum packet_status lane_read_deferred(struct lane *lane, struct packet *ret);
+
+/* Makes the long TNT that was just read the lane's next bits. */
+void lane_feed_long_tnt(struct lane *lane, const struct packet *packet);
+
+/* Readies the trace ahead for the inner loop. The lane must hold no bits. */
+void lane_sift(struct lane *lane);
 
 /* walker.c */
 
 /* Starts on the segment that the walker's narrator has begun. */
 void walker_start(struct lane *lane);
 
-/* Deals with a token that was not at its place in the cache. Returns a transition to take, or NULL when it moved on. */
-const struct transition *walker_resolve(struct lane *lane);
+/* Gets one branch or one event further without a transition. */
+void walker_step(struct lane *lane);
 
 /* Makes room in the stack and the log for a burst. */
 void walker_make_room(struct lane *lane);

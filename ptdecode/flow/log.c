@@ -1,77 +1,38 @@
 /* SPDX-License-Identifier: MIT */
-/* Turns the steps that a lane logged into counts, hops or blocks. */
-#include <string.h>
-
+/* Hands the steps that a lane logged to its transcript, or counts them. */
 #include "base/macro.h"
 #include "ptdecode/flow/lane.h"
 
-static void add_blocks(struct walker *walker, const struct step *step, const struct step *end)
+/* The narrator has to know what ran since the last hop, so the steps after that are dropped and told instead. */
+static uint32_t keep_to_last_hop(struct walker *walker, const struct step *steps, uint32_t count)
 {
-	/* A copy of fixed size is quicker than one of the right size, and nearly always enough. */
-	enum {
-		USUAL_MOST = 8
-	};
-	struct transcript *out = walker->narrator.out;
-	if (!VEC_RESERVE(&out->blocks, (size_t)(end - step) * MAX_MOVES)) {
-		out->out_of_memory = true;
-		return;
-	}
-
-	struct flow_block **next = out->blocks.items + out->blocks.count;
-	for (; step < end; step++) {
-		const struct passage *passage = passage_at(&walker->cache->transitions, step->passage);
-		memcpy(next, passage->items, USUAL_MOST * sizeof(*next));
-		if (UNLIKELY(passage->count > USUAL_MOST))
-			memcpy(next, passage->items, passage->count * sizeof(*next));
-		next += passage->count;
-	}
-	out->blocks.count = (size_t)(next - out->blocks.items);
-}
-
-static void complete_return(struct walker *walker, struct flow_hop *hop, node_id arrived)
-{
-	struct graph *graph = &walker->cache->graph;
-	const struct flow_block *block = graph->blocks[arrived];
-	if (LIKELY(block)) {
-		hop->to = block->ip;
-		hop->to_function = block->function;
-		hop->to_entry = block->ip - block->mapping->bias == block->function->start;
-		return;
-	}
-	uint32_t instructions = hop->instructions;
-	hop_describe(hop, hop->from, BRANCHED, graph->nodes[arrived].ip, walker->narrator.space);
-	hop->instructions = instructions;
-}
-
-static void add_hops(struct walker *walker, const struct step *step, const struct step *end)
-{
+	const struct fast_cache *cache = walker->cache;
+	const uint64_t *passages = cache->transitions.passages;
 	struct narrator *narrator = &walker->narrator;
-	struct transcript *out = narrator->out;
-	if (!VEC_RESERVE(&out->hops, (size_t)(end - step) * MAX_MOVES)) {
-		out->out_of_memory = true;
-		return;
-	}
+	narrator->last_block = cache->graph.blocks[passage_at(passages, steps[count - 1].passage)->last_node];
 
-	struct flow_hop *next = out->hops.items + out->hops.count;
-	uint32_t unreported = narrator->unreported;
-	const struct passage_hops *items = NULL;
-	for (; step < end; step++) {
-		const struct passage *passage = passage_at(&walker->cache->transitions, step->passage);
-		items = (const struct passage_hops *)passage->items;
-		if (passage->count) {
-			for (unsigned i = 0; i < passage->count; i++)
-				next[i] = items->hops[i];
-			next->instructions += TAKE_AND_SET(unreported, 0);
-			next += passage->count;
-			if (passage->returns)
-				complete_return(walker, next - 1, step->arrived);
-		}
-		unreported += passage->trailing_instructions;
+	uint32_t trailing = 0;
+	for (; count; count--) {
+		const struct passage *passage = passage_at(passages, steps[count - 1].passage);
+		trailing += passage->trailing_instructions;
+		if (passage->count)
+			break;
 	}
-	out->hops.count = (size_t)(next - out->hops.items);
-	narrator->unreported = unreported;
-	if (items)
-		narrator->last_block = items->last_block;
+	narrator->unreported = trailing + (count ? 0 : narrator->unreported);
+	return count;
+}
+
+static void add_stride(struct walker *walker, uint32_t count)
+{
+	struct transcript *out = walker->narrator.out;
+	struct stride stride = { transcript_position(out), out->steps.count, count, walker->narrator.unreported };
+	if (walker->cache->transitions.detail == FLOW_CALLS)
+		stride.step_count = keep_to_last_hop(walker, out->steps.items + out->steps.count, count);
+
+	out->passages = walker->cache->transitions.passages;
+	out->nodes = walker->cache->graph.nodes;
+	out->steps.count += stride.step_count;
+	out->out_of_memory |= stride.step_count && !VEC_PUSH(&out->strides, stride);
 }
 
 void lane_settle(struct lane *lane)
@@ -80,30 +41,22 @@ void lane_settle(struct lane *lane)
 	if (!lane->instructions)
 		return;
 
-	struct step *first = walker->steps.items + walker->steps.count;
+	step_list *steps = walker->steps;
+	uint32_t count = (uint32_t)(lane->log - (steps->items + steps->count));
 	if (narrator_account(&walker->narrator, TAKE_AND_SET(lane->instructions, 0))) {
-		switch (walker->cache->transitions.detail) {
-		case FLOW_TOTALS:
-			break;
-		case FLOW_COUNTS:
-			walker->steps.count += (size_t)(lane->log - first);
-			break;
-		case FLOW_CALLS:
-			add_hops(walker, first, lane->log);
-			break;
-		case FLOW_BLOCKS:
-			add_blocks(walker, first, lane->log);
-			break;
-		}
+		if (plan_is_ordered(walker->narrator.plan))
+			add_stride(walker, count);
+		else
+			steps->count += count;
 	}
-	lane->log = walker->steps.items + walker->steps.count;
+	lane->log = steps->items + steps->count;
 }
 
 static uint64_t checksum_steps(const struct walker *walker)
 {
 	uint64_t sum = 0;
-	VEC_FOREACH(step, &walker->steps) {
-		const struct passage *passage = passage_at(&walker->cache->transitions, step->passage);
+	VEC_FOREACH(step, &walker->uncounted) {
+		const struct passage *passage = passage_at(walker->cache->transitions.passages, step->passage);
 		const uint32_t *moves = (const uint32_t *)passage->items;
 		for (unsigned i = 0; i < passage->count; i++)
 			sum += block_checksum(walker->cache->graph.blocks[moves[i] >> 1], moves[i] & 1);
@@ -114,10 +67,11 @@ static uint64_t checksum_steps(const struct walker *walker)
 void lane_count_steps(struct lane *lane)
 {
 	struct walker *walker = lane->walker;
-	const struct transitions *transitions = &walker->cache->transitions;
-	for (size_t i = 0; i < walker->steps.count; i++)
-		passage_at(transitions, walker->steps.items[i].passage)->times++;
-	walker->cache->counted_steps += walker->steps.count;
+	uint64_t *passages = walker->cache->transitions.passages;
+	const step_list steps = walker->uncounted;
+	for (size_t i = 0; i < steps.count; i++)
+		passage_at(passages, steps.items[i].passage)->times++;
+	walker->cache->counted_steps += steps.count;
 	if (walker->narrator.plan->options.verify)
 		walker->narrator.out->counts_checksum += checksum_steps(walker);
 }

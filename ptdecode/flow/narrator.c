@@ -277,7 +277,7 @@ bool hop_describe(struct flow_hop *ret, struct flow_block *block, enum outcome o
 	const struct function *function = block->function;
 	if (to < mapping->start || to >= mapping->end)
 		mapping = to ? space_find(space, to) : NULL;
-	if (!mapping)
+	if (!mapping || (block->branch == FLOW_RETURN && outcome == BRANCHED))
 		function = NULL;
 	else if (mapping != block->mapping || to - mapping->bias - function->start >= function->end - function->start)
 		function = mapping_function(mapping, to);

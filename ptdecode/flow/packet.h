@@ -5,10 +5,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 enum {
 	PSB_SIZE = 16,
 	MAX_ADDRESS_PACKET_SIZE = 9,
+	SHORT_TNT_BITS = 6,
 };
 
 extern const uint8_t psb_pattern[PSB_SIZE];
@@ -39,6 +41,32 @@ enum ip_form {
 	IP_UPDATE_48 = 4,
 	IP_FULL = 6,
 };
+
+static inline bool is_short_tnt(uint8_t byte)
+{
+	return byte % 2 == 0 && byte > OPCODE_EXTENDED;
+}
+
+static inline unsigned short_tnt_count(uint8_t byte)
+{
+	return 30 - (unsigned)__builtin_clz(byte);
+}
+
+/* Of a TIP with 16 to 48 bits of address, as nearly all have. 0 for any other packet. */
+static inline unsigned usual_tip_size(uint8_t byte)
+{
+	static const uint8_t sizes[8] = {
+		[IP_UPDATE_16] = 3, [IP_UPDATE_32] = 5, [IP_SIGN_EXTEND_48] = 7, [IP_UPDATE_48] = 7
+	};
+	return (byte & OPCODE_IP_MASK) == OPCODE_TIP ? sizes[byte >> IP_FORM_SHIFT] : 0;
+}
+
+static inline uint64_t load_64(const void *bytes)
+{
+	uint64_t value;
+	memcpy(&value, bytes, sizeof(value));
+	return value;
+}
 
 /* The comments say what `value` and `extra` hold. */
 enum packet_type {

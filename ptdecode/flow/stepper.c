@@ -7,133 +7,113 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-/* How to take a token, by the packet's first byte. The second 256 are for left-over bits, which use no packet. */
-static struct token_rule {
-	uint64_t ip_mask; /* the bits of the last address that the packet replaces */
-	uint64_t is_tip;  /* all ones or none */
-	uint64_t plain;   /* the token of anything but a TIP */
-	uint64_t size;
-} token_rules[512];
+/* What a packet adds to a token, by its first byte. */
+static struct packet_rule {
+	uint64_t ip_mask; /* the bits of the last address that a TIP replaces */
+	uint32_t bits;    /* as in a lane */
+	uint8_t bit_count;
+	uint8_t tnt_size;
+	uint8_t tip_size;
+} rules[256];
 
-static uint8_t pad_skips[512], timing_skips[512];
-
-__attribute__((constructor)) static void fill_tables(void)
+__attribute__((constructor)) static void fill_rules(void)
 {
-	static const struct token_rule tips[8] = {
-		[IP_UPDATE_16] = { UINT16_MAX, UINT64_MAX, 0, 3 },
-		[IP_UPDATE_32] = { UINT32_MAX, UINT64_MAX, 0, 5 },
-		[IP_SIGN_EXTEND_48] = { UINT64_MAX, UINT64_MAX, 0, 7 },
-		[IP_UPDATE_48] = { UINT64_MAX >> 16, UINT64_MAX, 0, 7 },
-	};
-	for (unsigned byte = 0; byte < 256; byte++) {
-		if (is_short_tnt((uint8_t)byte))
-			token_rules[byte] = (struct token_rule){ .plain = byte, .size = 1 };
-		else if ((byte & OPCODE_IP_MASK) == OPCODE_TIP && tips[byte >> IP_FORM_SHIFT].size)
-			token_rules[byte] = tips[byte >> IP_FORM_SHIFT];
-		else
-			token_rules[byte] = (struct token_rule){ .plain = TOKEN_OTHER };
-		token_rules[256 + byte] = (struct token_rule){ .plain = byte };
-	}
-
-	for (unsigned bits = 0; bits < 512; bits++) {
-		uint8_t opcode = (uint8_t)bits;
-		bool has_second_byte = bits & 4, has_third_byte = bits & 256;
-		pad_skips[bits] = timing_skips[bits] = opcode == OPCODE_PAD;
-		if (opcode == OPCODE_MTC)
-			timing_skips[bits] = 2;
-		else if ((opcode & OPCODE_CYC) == OPCODE_CYC)
-			timing_skips[bits] = !has_second_byte ? 1 : !has_third_byte ? 2 : 0;
-	}
-}
-
-const uint8_t *lane_skips(bool needs_timing)
-{
-	return needs_timing ? pad_skips : timing_skips;
-}
-
-INLINE uint64_t load_64(const uint8_t *bytes)
-{
-	uint64_t value;
-	memcpy(&value, bytes, sizeof(value));
-	return value;
-}
-
-/* There is no test for the segment's end: the PSB that follows every segment stops the lane. */
-INLINE uint32_t fetch(struct lane *lane, node_id node, uint64_t left_over, bool skip_noise)
-{
-	const uint8_t *next = lane->next;
-	/* One such packet is the rule in a timed trace, and is passed with no branch. */
-	for (unsigned size = skip_noise; size; size = lane->skips[load_64(next) & 511])
-		next += lane->skips[load_64(next) & 511];
-	uint64_t bytes = load_64(next);
-
-	uint64_t rule_index = bytes & 255;
-	__asm__("test %1, %1\n\tcmovnz %2, %0" : "+r"(rule_index) : "r"(left_over), "r"(left_over + 256) : "cc");
-	const struct token_rule *rule = &token_rules[rule_index];
-
-	uint64_t payload = (uint64_t)((int64_t)(bytes << 8) >> 16);
-	uint64_t ip = lane->last_ip ^ ((lane->last_ip ^ payload) & rule->ip_mask);
-	uint64_t token = ((ip ^ lane->salt) & rule->is_tip) | rule->plain;
-	lane->next = next + rule->size;
-	lane->last_ip = ip;
-	lane->token = token;
-	return lane->hash = transition_hash(node, token);
-}
-
-void lane_fetch(struct lane *lane, unsigned left_over)
-{
-	fetch(lane, *lane->top, left_over, false);
-}
-
-INLINE node_id take(struct lane *lane, const struct transition *transition, bool logs)
-{
-	copy_to_stack(lane->top, transition);
-	lane_move_top(lane, transition->growth, transition->peak);
-	const node_id *top = lane->top;
-	lane->instructions += transition->instructions;
-	if (logs)
-		*lane->log++ = (struct step){ transition->passage, *top };
-	return *top;
-}
-
-void lane_step_missed(struct lane *lane)
-{
-	const struct transition *transition = walker_resolve(lane);
-	if (transition)
-		fetch(lane, take(lane, transition, lane->walker->cache->transitions.detail != FLOW_TOTALS),
-		      transition->left_over, false);
-}
-
-INLINE void run(struct fast_cache *cache, struct lane *lanes, size_t count, bool logs, bool skip_noise)
-{
-	const struct transition *table = cache->transitions.table;
-	const unsigned shift = cache->transitions.shift;
-
-	for (unsigned round = 0; round < BURST; round++) {
-		for (struct lane *lane = lanes; lane < lanes + count; lane++) {
-			const struct transition *transition = &table[lane->hash >> shift];
-			if (UNLIKELY((transition->token ^ lane->token) | (transition->from ^ *lane->top))) {
-				lane_step_missed(lane);
-				if (lane->walker->state != WALKING)
-					return;
-				continue;
-			}
-			uint64_t left_over = transition->left_over;
-			node_id node = take(lane, transition, logs);
-			__builtin_prefetch(&table[fetch(lane, node, left_over, skip_noise) >> shift]);
+	for (unsigned byte = 0; byte < ARRAY_LENGTH(rules); byte++) {
+		struct packet_rule *rule = &rules[byte];
+		rule->tip_size = (uint8_t)usual_tip_size((uint8_t)byte);
+		if (rule->tip_size) {
+			bool replaces_all = byte >> IP_FORM_SHIFT == IP_SIGN_EXTEND_48;
+			rule->ip_mask = replaces_all ? UINT64_MAX : (1ULL << 8 * (rule->tip_size - 1)) - 1;
+		} else if (is_short_tnt((uint8_t)byte)) {
+			rule->bit_count = (uint8_t)short_tnt_count((uint8_t)byte);
+			rule->bits = byte << (31 - rule->bit_count);
+			rule->tnt_size = 1;
 		}
 	}
 }
 
-void lanes_run(struct fast_cache *cache, struct lane *lanes, size_t count, bool skip_noise)
+/* A lane's next step. */
+struct lookup {
+	struct token token;
+	const struct transition *entry;
+	uint32_t tip_size;
+	uint64_t salt;
+};
+
+/* The rule for the lane's next packet, or one that does nothing. */
+INLINE const struct packet_rule *rule_if(const struct lane *lane, bool condition)
 {
-	bool logs = cache->transitions.detail != FLOW_TOTALS;
-	if (logs && skip_noise)
-		run(cache, lanes, count, true, true);
-	else if (logs)
-		run(cache, lanes, count, true, false);
-	else if (skip_noise)
-		run(cache, lanes, count, false, true);
+	return &rules[*lane->next & -(unsigned)condition];
+}
+
+INLINE bool refill(struct lane *lane, bool has_room)
+{
+	const struct packet_rule *rule = rule_if(lane, has_room);
+	lane->bits |= rule->bits >> lane->bit_count;
+	lane->bit_count += rule->bit_count;
+	lane->next += rule->tnt_size;
+	return rule->tnt_size;
+}
+
+/* There is no test for the segment's end: the PSB that follows every segment stops the lane. */
+INLINE void look_ahead(const struct transitions *transitions, struct lane *lane, struct lookup *lookup)
+{
+	refill(lane, refill(lane, lane->bit_count <= MOST_BITS_TO_REFILL));
+
+	const struct packet_rule *rule = rule_if(lane, lane->bit_count <= TOKEN_BITS);
+	uint64_t payload = (uint64_t)((int64_t)(load_64(lane->next) << 8) >> 16);
+	lane->last_ip ^= (lane->last_ip ^ payload) & rule->ip_mask;
+
+	uint32_t bits = (lane->bits >> 1 | 1U << 31) >> (31 - MIN(lane->bit_count, TOKEN_BITS));
+	lookup->token = (struct token){ (lane->last_ip ^ lookup->salt) & -(rule->ip_mask & 1),
+					*lane->top << KEY_NODE_SHIFT | bits };
+	lookup->tip_size = rule->tip_size;
+	lookup->entry = &transitions->table[token_place(lookup->token, transitions->shift)];
+	__builtin_prefetch(lookup->entry);
+}
+
+INLINE void take(struct lane *lane, const struct transition *transition, uint32_t tip_size, bool logs)
+{
+	struct effect effect = transition->effect;
+	copy_to_stack(lane->top, transition);
+	lane_move_top(lane, effect.growth, effect.peak);
+	lane->instructions += effect.instructions;
+	lane_drop_bits(lane, effect.used % USED_TIP);
+	lane->next += tip_size * (effect.used / USED_TIP);
+	if (logs)
+		*lane->log++ = (struct step){ transition->passage, *lane->top };
+}
+
+INLINE void run(const struct transitions *transitions, struct lane *lanes, size_t count, bool logs)
+{
+	struct lookup lookups[MAX_LANES];
+	for (size_t i = 0; i < count; i++) {
+		lookups[i].salt = lanes[i].walker->viewpoint.salt;
+		look_ahead(transitions, &lanes[i], &lookups[i]);
+	}
+
+	for (unsigned round = 0; round < BURST; round++) {
+		struct lookup *lookup = lookups;
+		for (struct lane *lane = lanes; lane < lanes + count; lane++, lookup++) {
+			const struct transition *transition = lookup->entry;
+			if (LIKELY(transition_is_for(transition, lookup->token)) ||
+			    (transition = walker_transition(lane->walker, lookup->token))) {
+				take(lane, transition, lookup->tip_size, logs);
+			} else {
+				walker_step(lane);
+				if (lane->walker->state != WALKING)
+					return;
+				lookup->salt = lane->walker->viewpoint.salt;
+			}
+			look_ahead(transitions, lane, lookup);
+		}
+	}
+}
+
+void lanes_run(struct fast_cache *cache, struct lane *lanes, size_t count)
+{
+	if (cache->transitions.detail == FLOW_TOTALS)
+		run(&cache->transitions, lanes, count, false);
 	else
-		run(cache, lanes, count, false, false);
+		run(&cache->transitions, lanes, count, true);
 }

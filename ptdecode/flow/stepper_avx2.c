@@ -34,47 +34,38 @@ union wide {
 struct group {
 	union wide next;
 	union wide log;
-	union wide skips_timing; /* all ones or none */
 	union narrow ip_low, ip_high;
-	union narrow token_low, token_high;
-	union narrow salt;  /* its upper half */
-	union narrow entry; /* in bytes, into the table */
-	union narrow top;   /* in bytes, from the start of the walkers */
-	union narrow node;
+	union narrow bits, bit_count;
+	union narrow salt; /* its upper half */
+	union narrow top;  /* in bytes, from the start of the walkers */
 	union narrow below_peak;
 	union narrow fall;
 	union narrow instructions; /* since the lane was loaded */
 	union narrow busy;         /* all ones, or none in a lane that only fills the group up and stays where it is */
 
 	/* What one stage of a step leaves for the next. */
-	words left_over;
-	words bytes_low, bytes_high;
-};
-
-/* In a smaller table, enough entries are in the processor's cache that asking for them early only costs time. */
-enum {
-	PREFETCHED_TABLE_BITS = 19
+	union narrow tip_low, tip_high, key;
+	union narrow entry; /* in bytes, into the table */
+	words tip_size, low, high, has_two;
+	union narrow effect; /* a struct effect, or 0 for a lane that takes no transition */
 };
 
 struct loop {
 	const char *table;
 	char *walkers;
 	unsigned shift;
-	bool prefetches;
 };
 
 static void load_lane(const struct loop *loop, struct group *group, unsigned i, const struct lane *lane)
 {
-	WIDE_OF(group->next, i) = (void *)(lane->next + (lane->token == TOKEN_OTHER));
+	WIDE_OF(group->next, i) = (void *)lane->next;
 	WIDE_OF(group->log, i) = lane->log;
 	group->ip_low.of[i] = (uint32_t)lane->last_ip;
 	group->ip_high.of[i] = (uint32_t)(lane->last_ip >> 32);
-	group->token_low.of[i] = (uint32_t)lane->token;
-	group->token_high.of[i] = (uint32_t)(lane->token >> 32);
-	group->salt.of[i] = (uint32_t)(lane->salt >> 32);
-	group->entry.of[i] = (lane->hash >> loop->shift) * sizeof(struct transition);
+	group->bits.of[i] = lane->bits;
+	group->bit_count.of[i] = lane->bit_count;
+	group->salt.of[i] = (uint32_t)(lane->walker->viewpoint.salt >> 32);
 	group->top.of[i] = (uint32_t)((char *)lane->top - loop->walkers);
-	group->node.of[i] = *lane->top;
 	group->below_peak.of[i] = lane->below_peak;
 	group->fall.of[i] = lane->fall;
 	group->instructions.of[i] = 0;
@@ -82,18 +73,33 @@ static void load_lane(const struct loop *loop, struct group *group, unsigned i, 
 
 static void store_lane(const struct loop *loop, const struct group *group, unsigned i, struct lane *lane)
 {
-	/* The loop takes the first byte of any other packet for a TNT, which no transition has. */
-	uint64_t token = (uint64_t)group->token_high.of[i] << 32 | group->token_low.of[i];
-	bool is_other = token == TOKEN_OTHER || (token_is_tnt(token) && !is_short_tnt((uint8_t)token));
-	lane->next = (const uint8_t *)WIDE_OF(group->next, i) - is_other;
-	lane->token = is_other ? TOKEN_OTHER : token;
+	lane->next = WIDE_OF(group->next, i);
 	lane->log = WIDE_OF(group->log, i);
 	lane->last_ip = (uint64_t)group->ip_high.of[i] << 32 | group->ip_low.of[i];
+	lane->bits = group->bits.of[i];
+	lane->bit_count = group->bit_count.of[i];
 	lane->top = (node_id *)(loop->walkers + group->top.of[i]);
 	lane->below_peak = group->below_peak.of[i];
 	lane->fall = group->fall.of[i];
-	lane->hash = transition_hash(*lane->top, lane->token);
 	lane->instructions += group->instructions.of[i];
+}
+
+#define ALL(value) ((words)_mm256_set1_epi32((int)(value)))
+
+/* These give 0 for a count of 32 or more. */
+INLINE words shift_left(words values, words counts)
+{
+	return (words)_mm256_sllv_epi32((__m256i)values, (__m256i)counts);
+}
+
+INLINE words shift_right(words values, words counts)
+{
+	return (words)_mm256_srlv_epi32((__m256i)values, (__m256i)counts);
+}
+
+INLINE words lesser(words a, words b)
+{
+	return (words)_mm256_min_epu32((__m256i)a, (__m256i)b);
 }
 
 INLINE words greater(words a, words b)
@@ -113,9 +119,7 @@ INLINE void advance(union wide *pointers, words bytes)
 
 INLINE __m256i spread_64(const void *address)
 {
-	long long value;
-	memcpy(&value, address, sizeof(value));
-	return _mm256_set1_epi64x(value);
+	return _mm256_set1_epi64x((long long)load_64(address));
 }
 
 /* The eight bytes at each of four pointers. */
@@ -128,82 +132,6 @@ INLINE __m256i load_four(void *const *pointers)
 #define EVEN_WORDS(a, b) ((words)_mm256_shuffle_ps((__m256)(a), (__m256)(b), 0x88))
 #define ODD_WORDS(a, b) ((words)_mm256_shuffle_ps((__m256)(a), (__m256)(b), 0xdd))
 
-/* For each byte: the size of the padding or timing packet that would start there, or 0. */
-INLINE __m256i noise_sizes(__m256i trace, __m256i skips_timing)
-{
-	typedef int8_t octets __attribute__((vector_size(32)));
-	octets bytes = (octets)trace, lacks_more = (bytes & 1) == 0;
-
-	/* A comparison gives -1, so these are sizes negated. */
-	octets is_cyc = (bytes & OPCODE_CYC) == OPCODE_CYC;
-	octets has_second = (bytes & 7) == 7;
-	octets has_third = has_second & ~(octets)_mm256_srli_epi64((__m256i)lacks_more, 8);
-	octets is_longer = has_third & ~(octets)_mm256_srli_epi64((__m256i)lacks_more, 16);
-	octets is_mtc = bytes == OPCODE_MTC;
-	octets timing = (is_cyc + has_second + has_third + is_mtc + is_mtc) & ~is_longer & (octets)skips_timing;
-	return (__m256i)(-(timing + (bytes == OPCODE_PAD)));
-}
-
-/* How many of each first seven bytes mean nothing. Each byte points past its packet, and the pointers are chased. */
-INLINE __m256i noise_length(__m256i bytes, __m256i skips_timing)
-{
-	const __m256i places =
-		_mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
-	__m256i after = _mm256_add_epi8(places, noise_sizes(bytes, skips_timing));
-	after = _mm256_blendv_epi8(after, places, _mm256_cmpgt_epi8(after, places | _mm256_set1_epi8(7)));
-	after = _mm256_shuffle_epi8(after, after);
-	after = _mm256_shuffle_epi8(after, after);
-	after = _mm256_shuffle_epi8(after, after);
-	return after & _mm256_set1_epi64x(7);
-}
-
-INLINE void pass_noise(struct group *group)
-{
-	group->next.half[0] += noise_length(load_four(group->next.at), group->skips_timing.half[0]);
-	group->next.half[1] += noise_length(load_four(group->next.at + 4), group->skips_timing.half[1]);
-}
-
-INLINE void read_trace(struct group *group)
-{
-	__m256i first = load_four(group->next.at), second = load_four(group->next.at + 4);
-	group->bytes_low = EVEN_WORDS(first, second);
-	group->bytes_high = ODD_WORDS(first, second);
-}
-
-INLINE words replace_low_bits(words old, words new, words count)
-{
-	words kept = (words)_mm256_sllv_epi32(_mm256_set1_epi32(-1), (__m256i)count);
-	return (old & kept) | (new & ~kept);
-}
-
-INLINE void find_tokens(struct group *group)
-{
-	words low = group->bytes_low, high = group->bytes_high;
-	words uses_packet = group->left_over == 0;
-	words opcode = low & 0xff & uses_packet;
-	words form = opcode >> IP_FORM_SHIFT & ((opcode & OPCODE_IP_MASK) == OPCODE_TIP);
-	words payload_size = LOOK_UP(form, 0, 2, 4, 6, 6);
-	words is_tip = (signed_words)payload_size > 0;
-
-	words ip_low = replace_low_bits(group->ip_low.all, low >> 8 | high << 24, payload_size << 3);
-	words ip_high = replace_low_bits(group->ip_high.all, (words)((signed_words)(high << 8) >> 16),
-					 LOOK_UP(form, 0, 0, 0, 32, 16));
-	group->ip_low.all = ip_low;
-	group->ip_high.all = ip_high;
-	advance(&group->next, payload_size - uses_packet);
-
-	/* A token of 0 would match an empty entry. */
-	words plain = greater(opcode | group->left_over, (words)_mm256_set1_epi32(1));
-	group->token_low.all = (words)_mm256_blendv_epi8((__m256i)plain, (__m256i)ip_low, (__m256i)is_tip);
-	group->token_high.all = (ip_high ^ group->salt.all) & is_tip;
-}
-
-INLINE void find_entries(const struct loop *loop, struct group *group)
-{
-	words hash = TRANSITION_HASH(group->node.all, group->token_low.all, group->token_high.all);
-	group->entry.all = (hash >> loop->shift) * (uint32_t)sizeof(struct transition);
-}
-
 INLINE const struct transition *entry_of(const struct loop *loop, const struct group *group, unsigned i)
 {
 	return (const struct transition *)(loop->table + group->entry.of[i]);
@@ -214,82 +142,173 @@ INLINE node_id *top_of(const struct loop *loop, const struct group *group, unsig
 	return (node_id *)(loop->walkers + group->top.of[i]);
 }
 
-/* Returns the head of a lane's entry. Its tail is copied before it is known to fit, while its address is at hand. */
-INLINE __m128i start_taking(const struct loop *loop, struct group *group, unsigned i, enum flow_detail detail)
+/* Adds the bits of each lane's byte if it is a short TNT, and returns all ones where it is. */
+INLINE words refill(struct group *group, words bytes)
 {
-	const struct transition *entry = entry_of(loop, group, i);
-	__m128i head = _mm_load_si128((const __m128i *)entry);
-	copy_to_stack(top_of(loop, group, i), entry);
-	if (detail != FLOW_TOTALS)
-		((struct step *)WIDE_OF(group->log, i))->passage = entry->passage;
-	return head;
+	/* As a float, a TNT has its count in the exponent and its bits at the top of the fraction. 2 has none. */
+	enum {
+		FRACTION_BITS = 23,
+		EXPONENT_OF_2 = 128,
+	};
+	words tnt = greater(bytes & ((bytes & 1) - 1), ALL(2));
+	words as_float = (words)_mm256_cvtepi32_ps((__m256i)tnt);
+	group->bits.all |= shift_right(as_float << (32 - FRACTION_BITS), group->bit_count.all);
+	group->bit_count.all += (as_float >> FRACTION_BITS) - EXPONENT_OF_2;
+	return (signed_words)tnt > 2;
 }
 
-/*
- * Takes all eight transitions; or none, and returns the lanes whose transition is not at its place. No later stage may
- * read the entries, since a miss in another group can move them.
- */
-INLINE unsigned take(const struct loop *loop, struct group *group, enum flow_detail detail)
+INLINE words replace_low_bits(words old, words new, words count)
 {
-	/* The first four words of a transition: its token's halves, `from`, and the four small fields. */
-	__m256i heads[4];
+	words kept = shift_left(ALL(UINT32_MAX), count);
+	return (old & kept) | (new & ~kept);
+}
+
+/* Reads eight bytes in each lane. A TIP that does not end within them waits for the next token. */
+INLINE void read_trace(struct group *group)
+{
+	__m256i first = load_four(group->next.at), second = load_four(group->next.at + 4);
+	group->low = EVEN_WORDS(first, second);
+	group->high = ODD_WORDS(first, second);
+}
+
+INLINE void read_tnts(struct group *group)
+{
+	words low = group->low, high = group->high;
+
+	words has_room = (signed_words)group->bit_count.all <= MOST_BITS_TO_REFILL;
+	words has_one = refill(group, low & 0xff & has_room);
+	words has_two = refill(group, low >> 8 & 0xff & has_one);
+	words tnt_size = -has_one - has_two;
+	advance(&group->next, tnt_size);
+	group->low = shift_right(low, tnt_size << 3) | shift_left(high, 32 - (tnt_size << 3));
+	group->high = shift_right(high, tnt_size << 3);
+	group->has_two = has_two;
+}
+
+INLINE void read_tip(struct group *group)
+{
+	words low = group->low, high = group->high, has_two = group->has_two;
+
+	words form = (low & 0xff) >> IP_FORM_SHIFT;
+	form &= ((low & OPCODE_IP_MASK) == OPCODE_TIP) & ((signed_words)group->bit_count.all <= TOKEN_BITS) &
+		~(has_two & ((signed_words)form > IP_UPDATE_32));
+	group->tip_size = LOOK_UP(form, 0, 3, 5, 7, 7);
+	group->ip_low.all = replace_low_bits(group->ip_low.all, low >> 8 | high << 24, LOOK_UP(form, 0, 16, 32, 32, 32));
+	group->ip_high.all = replace_low_bits(group->ip_high.all, (words)((signed_words)(high << 8) >> 16),
+					      LOOK_UP(form, 0, 0, 0, 32, 16));
+}
+
+INLINE words read_tops(const struct loop *loop, struct group *group)
+{
+	__m256 nodes[VECTOR_LANES], pairs[4];
+	EACH_LANE(i)
+		nodes[i] = _mm256_broadcast_ss((const float *)top_of(loop, group, i));
 	EACH_LANE(i)
 		if (i < 4)
-			heads[i] = _mm256_set_m128i(start_taking(loop, group, i + 4, detail),
-						    start_taking(loop, group, i, detail));
-	__m256i tokens[2] = { _mm256_unpacklo_epi64(heads[0], heads[1]), _mm256_unpacklo_epi64(heads[2], heads[3]) };
-	__m256i rests[2] = { _mm256_unpackhi_epi64(heads[0], heads[1]), _mm256_unpackhi_epi64(heads[2], heads[3]) };
-
-	words found = (EVEN_WORDS(tokens[0], tokens[1]) == group->token_low.all) &
-		      (ODD_WORDS(tokens[0], tokens[1]) == group->token_high.all) &
-		      (EVEN_WORDS(rests[0], rests[1]) == group->node.all);
-	unsigned missed = (unsigned)_mm256_movemask_ps((__m256)(~found & group->busy.all));
-	if (UNLIKELY(missed))
-		return missed;
-
-	words fields = ODD_WORDS(rests[0], rests[1]) & group->busy.all;
-	words growth = (words)((signed_words)(fields << 16) >> 24);
-	group->instructions.all += fields & 0xff;
-	group->top.all += growth * (uint32_t)sizeof(node_id);
-	group->below_peak.all = greater(group->below_peak.all, fields >> 16 & 0xff) - growth;
-	group->fall.all = greater(group->fall.all, group->below_peak.all);
-	group->left_over = fields >> 24 | ~group->busy.all;
-	return 0;
+			pairs[i] = _mm256_blend_ps(nodes[2 * i], nodes[2 * i + 1], 0xaa);
+	return (words)_mm256_blend_ps(_mm256_blend_ps(pairs[0], pairs[1], 0xcc),
+				      _mm256_blend_ps(pairs[2], pairs[3], 0xcc), 0xf0);
 }
 
 INLINE void arrive(const struct loop *loop, struct group *group, enum flow_detail detail)
 {
-	__m256 nodes[VECTOR_LANES];
-	EACH_LANE(i) {
-		const node_id *top = top_of(loop, group, i);
-		nodes[i] = _mm256_broadcast_ss((const float *)top);
-		if (detail == FLOW_CALLS)
-			((struct step *)WIDE_OF(group->log, i))->arrived = *top;
-	}
-	__m256 pairs[4];
-	EACH_LANE(i)
-		if (i < 4)
-			pairs[i] = _mm256_blend_ps(nodes[2 * i], nodes[2 * i + 1], 0xaa);
-	group->node.all = (words)_mm256_blend_ps(_mm256_blend_ps(pairs[0], pairs[1], 0xcc),
-						 _mm256_blend_ps(pairs[2], pairs[3], 0xcc), 0xf0);
+	group->key.all = read_tops(loop, group);
+	if (detail == FLOW_CALLS)
+		EACH_LANE(i)
+			((struct step *)WIDE_OF(group->log, i))->arrived = *top_of(loop, group, i);
 	if (detail != FLOW_TOTALS)
-		advance(&group->log, group->busy.all & (uint32_t)sizeof(struct step));
+		advance(&group->log, (group->effect.all != 0) & (uint32_t)sizeof(struct step));
+	read_trace(group);
 }
 
-/* False when a lane is no longer walking. */
-static AVX2 bool step_missed(const struct loop *loop, struct group *group, struct lane *lanes, unsigned missed)
+INLINE void find_tokens(const struct loop *loop, struct group *group)
 {
+	words nodes = group->key.all;
+
+	words has_tip = (signed_words)group->tip_size > 0;
+	words bits = shift_right(group->bits.all >> 1 | 1U << 31, 31 - lesser(group->bit_count.all, ALL(TOKEN_BITS)));
+	group->key.all = nodes << KEY_NODE_SHIFT | bits;
+	group->tip_low.all = group->ip_low.all & has_tip;
+	group->tip_high.all = (group->ip_high.all ^ group->salt.all) & has_tip;
+
+	words hash = TOKEN_HASH(group->key.all, group->tip_low.all, group->tip_high.all);
+	group->entry.all = (hash >> loop->shift) * (uint32_t)sizeof(struct transition);
+}
+
+/* The part of taking a transition that goes lane by lane. */
+INLINE void copy_tail(const struct loop *loop, struct group *group, unsigned i, const struct transition *transition,
+		      bool logs)
+{
+	copy_to_stack(top_of(loop, group, i), transition);
+	if (logs)
+		((struct step *)WIDE_OF(group->log, i))->passage = transition->passage;
+}
+
+/* Returns the head of a lane's entry. Its tail is copied before it is known to fit, while its address is at hand. */
+INLINE __m128i start_taking(const struct loop *loop, struct group *group, unsigned i, bool logs)
+{
+	const struct transition *entry = entry_of(loop, group, i);
+	__m128i head = _mm_load_si128((const __m128i *)entry);
+	copy_tail(loop, group, i, entry, logs);
+	return head;
+}
+
+/* Sets the effects, and returns the lanes whose transition is not at its first place. */
+INLINE unsigned look_up(const struct loop *loop, struct group *group, bool logs)
+{
+	/* The first four words of a transition: the TIP's halves, the key and the effect. */
+	__m256i heads[4];
 	EACH_LANE(i)
-		*top_of(loop, group, i) = group->node.of[i];
+		if (i < 4)
+			heads[i] = _mm256_set_m128i(start_taking(loop, group, i + 4, logs),
+						    start_taking(loop, group, i, logs));
+	__m256i tips[2] = { _mm256_unpacklo_epi64(heads[0], heads[1]), _mm256_unpacklo_epi64(heads[2], heads[3]) };
+	__m256i rests[2] = { _mm256_unpackhi_epi64(heads[0], heads[1]), _mm256_unpackhi_epi64(heads[2], heads[3]) };
+
+	words found = (EVEN_WORDS(tips[0], tips[1]) == group->tip_low.all) &
+		      (ODD_WORDS(tips[0], tips[1]) == group->tip_high.all) &
+		      (EVEN_WORDS(rests[0], rests[1]) == group->key.all);
+	group->effect.all = ODD_WORDS(rests[0], rests[1]) & group->busy.all;
+	return (unsigned)_mm256_movemask_ps((__m256)(~found & group->busy.all));
+}
+
+static AVX2 void resolve_misses(const struct loop *loop, struct group *group, struct lane *lanes, unsigned missed,
+				bool logs)
+{
 	for (; missed; missed &= missed - 1) {
 		unsigned i = (unsigned)__builtin_ctz(missed);
-		store_lane(loop, group, i, &lanes[i]);
-		lane_step_missed(&lanes[i]);
-		load_lane(loop, group, i, &lanes[i]);
-		if (lanes[i].walker->state != WALKING)
-			return false;
+		struct lane *lane = &lanes[i];
+		struct token token = { (uint64_t)group->tip_high.of[i] << 32 | group->tip_low.of[i], group->key.of[i] };
+		const struct transition *transition = walker_transition(lane->walker, token);
+		if (transition) {
+			copy_tail(loop, group, i, transition, logs);
+			memcpy(&group->effect.of[i], &transition->effect, sizeof(transition->effect));
+			continue;
+		}
+
+		group->effect.of[i] = 0;
+		store_lane(loop, group, i, lane);
+		*lane->top = token_node(token);
+		walker_step(lane);
+		load_lane(loop, group, i, lane);
+		if (lane->walker->state != WALKING)
+			group->busy.of[i] = 0;
 	}
-	return true;
+}
+
+INLINE void apply_effects(struct group *group)
+{
+	words effect = group->effect.all;
+	words growth = (words)((signed_words)(effect << 16) >> 24);
+	group->instructions.all += effect & 0xff;
+	group->top.all += growth * (uint32_t)sizeof(node_id);
+	group->below_peak.all = greater(group->below_peak.all, effect >> 16 & 0xff) - growth;
+	group->fall.all = greater(group->fall.all, group->below_peak.all);
+
+	words used_bits = (effect >> 24) % USED_TIP;
+	group->bits.all = shift_left(group->bits.all, used_bits);
+	group->bit_count.all -= used_bits;
+	advance(&group->next, group->tip_size & (words)((signed_words)effect >> 31));
 }
 
 /*
@@ -297,80 +316,58 @@ static AVX2 bool step_missed(const struct loop *loop, struct group *group, struc
  * one starts its step while the one before finishes, and the entries of the one before that are asked for.
  */
 INLINE void run(const struct loop *shared, struct group *groups, struct lane *lanes, size_t count,
-		enum flow_detail detail, bool skip_noise)
+		enum flow_detail detail)
 {
 	const struct loop loop = *shared;
-	struct group *group = groups, *unfinished = NULL, *finished = groups;
-
-	for (size_t turns = BURST * count; turns || unfinished;) {
-		struct group *started = NULL;
-		if (LIKELY(turns && group != unfinished)) {
-			unsigned missed = take(&loop, group, detail);
-			turns--;
-			if (LIKELY(!missed))
-				started = group;
-			else if (!step_missed(shared, group, lanes + (group - groups) * VECTOR_LANES, missed))
-				turns = 0;
-			if (skip_noise && started)
-				pass_noise(group);
-			group = group + 1 == groups + count ? groups : group + 1;
-		}
-		if (loop.prefetches)
+#define EACH_GROUP for (struct group *group = groups; group < groups + count; group++)
+	for (unsigned round = 0;; round++) {
+		EACH_GROUP arrive(&loop, group, detail);
+		if (round == BURST) return;
+		EACH_GROUP read_tnts(group);
+		EACH_GROUP read_tip(group);
+		EACH_GROUP find_tokens(&loop, group);
+		if (loop.shift < 16)
+		EACH_GROUP 
 			EACH_LANE(i)
-				__builtin_prefetch(entry_of(&loop, finished, i));
-		if (LIKELY(unfinished)) {
-			arrive(&loop, unfinished, detail);
-			read_trace(unfinished);
-			find_tokens(unfinished);
-			find_entries(&loop, unfinished);
-			finished = unfinished;
+				__builtin_prefetch(entry_of(&loop, group, i));
+		EACH_GROUP {
+			unsigned missed = look_up(&loop, group, detail != FLOW_TOTALS);
+			if (UNLIKELY(missed))
+				resolve_misses(shared, group, lanes + (group - groups) * VECTOR_LANES, missed,
+					       detail != FLOW_TOTALS);
 		}
-		unfinished = started;
+		EACH_GROUP apply_effects(group);
 	}
 }
 
-INLINE void run_at_detail(const struct loop *loop, struct group *groups, struct lane *lanes, size_t count,
-			  enum flow_detail detail, bool skip_noise)
-{
-	if (detail == FLOW_TOTALS)
-		run(loop, groups, lanes, count, FLOW_TOTALS, skip_noise);
-	else if (detail == FLOW_CALLS)
-		run(loop, groups, lanes, count, FLOW_CALLS, skip_noise);
-	else
-		run(loop, groups, lanes, count, FLOW_COUNTS, skip_noise);
-}
-
-bool lanes_have_avx2(void)
-{
-	return __builtin_cpu_supports("avx2");
-}
-
-AVX2 void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t count, bool skip_noise)
+AVX2 void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t count)
 {
 	const struct loop loop = {
 		.table = (const char *)cache->transitions.table,
 		.walkers = (char *)cache->walkers,
 		.shift = cache->transitions.shift,
-		.prefetches = 32 - cache->transitions.shift >= PREFETCHED_TABLE_BITS,
 	};
 	struct step unused_step;
-	struct group groups[MAX_LANES / VECTOR_LANES] = { 0 };
+	struct group groups[MAX_LANES / VECTOR_LANES];
 	size_t group_count = ALIGN_UP(count, VECTOR_LANES) / VECTOR_LANES;
+	memset(groups, 0, group_count * sizeof(*groups));
 
 	for (size_t i = 0; i < group_count * VECTOR_LANES; i++) {
 		struct group *group = &groups[i / VECTOR_LANES];
-		unsigned place = i % VECTOR_LANES;
 		struct walker *walker = lanes[i].walker;
-		struct lane idle = { .next = psb_pattern, .top = walker->stack + STACK_CEILING, .log = &unused_step };
-		load_lane(&loop, group, place, i < count ? &lanes[i] : &idle);
-		group->busy.of[place] = i < count ? UINT32_MAX : 0;
-		WIDE_OF(group->skips_timing, place) = (void *)(walker->narrator.clock.fine ? 0 : UINTPTR_MAX);
+		struct lane idle = {
+			.next = psb_pattern, .top = walker->stack + STACK_CEILING, .log = &unused_step, .walker = walker
+		};
+		load_lane(&loop, group, i % VECTOR_LANES, i < count ? &lanes[i] : &idle);
+		group->busy.of[i % VECTOR_LANES] = i < count ? UINT32_MAX : 0;
 	}
 
-	if (skip_noise)
-		run_at_detail(&loop, groups, lanes, group_count, cache->transitions.detail, true);
+	if (cache->transitions.detail == FLOW_TOTALS)
+		run(&loop, groups, lanes, group_count, FLOW_TOTALS);
+	else if (cache->transitions.detail == FLOW_CALLS)
+		run(&loop, groups, lanes, group_count, FLOW_CALLS);
 	else
-		run_at_detail(&loop, groups, lanes, group_count, cache->transitions.detail, false);
+		run(&loop, groups, lanes, group_count, FLOW_COUNTS);
 
 	for (size_t i = 0; i < count; i++)
 		store_lane(&loop, &groups[i / VECTOR_LANES], i % VECTOR_LANES, &lanes[i]);

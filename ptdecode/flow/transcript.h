@@ -2,10 +2,13 @@
 /* What an engine found in one segment, kept until it is that segment's turn to be delivered. */
 #pragma once
 
-#include "ptdecode/flow/block.h"
+#include "ptdecode/flow/passage.h"
 #include "ptdecode/flow/segment.h"
 
-/* An event, and where it stands among the hops or blocks. */
+typedef VEC(struct flow_hop) hop_list;
+typedef VEC(struct flow_block *) block_list;
+
+/* An event, and where it stands among the hops, blocks and steps. */
 struct mark {
 	size_t position;
 	struct flow_event event; /* the `value` of a gap or an aside is its index in the transcript or segment */
@@ -17,6 +20,14 @@ struct transcript_run {
 	size_t first_mark;
 };
 
+/* Steps that stand together, with no event among them. At FLOW_CALLS the last one has a hop. */
+struct stride {
+	size_t position;
+	size_t first_step;
+	uint32_t step_count;
+	uint32_t unreported; /* instructions before it that belong to its first hop */
+};
+
 struct transcript {
 	struct segment segment;
 	struct block_store *store; /* a reference */
@@ -24,8 +35,14 @@ struct transcript {
 	VEC(struct transcript_run) runs;
 	VEC(struct mark) marks;
 	VEC(struct flow_gap) gaps;
-	VEC(struct flow_hop) hops;
-	VEC(struct flow_block *) blocks;
+	hop_list hops;
+	block_list blocks;
+
+	/* Nearly all hops or blocks are kept as steps, in a tenth of the room, until replay.h unfolds them. */
+	step_list steps;
+	VEC(struct stride) strides;
+	const uint64_t *passages; /* the store's, as are the nodes */
+	const struct node *nodes;
 
 	uint64_t counts_checksum; /* for --verify: the sum of block_checksum() over all that was counted */
 	uint64_t last_time;
@@ -39,10 +56,9 @@ struct transcript {
 	struct transcript *next_spare;
 };
 
-/* Hops or blocks, whichever it holds. */
 static inline size_t transcript_position(const struct transcript *transcript)
 {
-	return transcript->hops.count + transcript->blocks.count;
+	return transcript->hops.count + transcript->blocks.count + transcript->steps.count;
 }
 
 /* Forgets what was found, and keeps the segment and the memory. */

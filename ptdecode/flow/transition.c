@@ -10,11 +10,12 @@
 enum {
 	FIRST_TABLE_SIZE = HUGE_PAGE_SIZE / sizeof(struct transition),
 	MAX_TABLE_SIZE = 1 << 20,
+	MAX_PROBES = 8,
 
 	/* In 64-bit words. */
 	PASSAGE_ROOM = 8 << 20,
 	CROWDED_PASSAGES = PASSAGE_ROOM / 8 * 5,
-	MAX_PASSAGE = 2 + MAX_MOVES * sizeof(struct flow_hop) / sizeof(uint64_t),
+	MAX_PASSAGE = 1 + MAX_MOVES * sizeof(struct flow_hop) / sizeof(uint64_t),
 };
 
 /* The blocks that a token passes. */
@@ -27,13 +28,15 @@ struct route {
 	unsigned count;
 };
 
-bool transitions_init(struct transitions *transitions, enum flow_detail detail)
+bool transitions_init(struct transitions *transitions, struct block_store *store, enum flow_detail detail)
 {
 	*transitions = (struct transitions){
-		.table = pages_alloc(FIRST_TABLE_SIZE * sizeof(struct transition)),
+		.table = pages_alloc(MAX_TABLE_SIZE * sizeof(struct transition)),
 		.shift = 32 - __builtin_ctz(FIRST_TABLE_SIZE),
 		.detail = detail,
-		.passages = detail == FLOW_TOTALS ? NULL : pages_alloc(PASSAGE_ROOM * sizeof(uint64_t)),
+		.passages = detail == FLOW_TOTALS
+				    ? NULL
+				    : block_store_table(store, STORE_PASSAGES, PASSAGE_ROOM * sizeof(uint64_t)),
 	};
 	return transitions->table && (transitions->passages || detail == FLOW_TOTALS);
 }
@@ -45,8 +48,7 @@ static size_t table_size(const struct transitions *transitions)
 
 void transitions_free(struct transitions *transitions)
 {
-	pages_free(transitions->table, table_size(transitions) * sizeof(struct transition));
-	pages_free(transitions->passages, PASSAGE_ROOM * sizeof(uint64_t));
+	pages_free(transitions->table, MAX_TABLE_SIZE * sizeof(struct transition));
 	*transitions = (struct transitions){ 0 };
 }
 
@@ -55,76 +57,66 @@ bool transitions_are_crowded(const struct transitions *transitions)
 	return transitions->passages_used > CROWDED_PASSAGES;
 }
 
-/* The two entries of a cache line form a set. The newcomer takes its own place, and the older one moves over. */
-static const struct transition *insert(struct transitions *transitions, const struct transition *transition)
+/* The token's entry if it is near its first place; or else a free one, or the furthest. */
+static struct transition *probe(const struct transitions *transitions, struct token token, uint32_t place)
 {
-	uint32_t index = transition_hash(transition->from, transition->token) >> transitions->shift;
-	struct transition *first = &transitions->table[index], *second = &transitions->table[index ^ 1];
-	if (first->from) {
-		transitions->displaced += second->from != NO_NODE;
-		*second = *first;
-	}
-	*first = *transition;
-	return first;
+	struct transition *entry = &transitions->table[place];
+	for (unsigned i = 1; i < MAX_PROBES && entry->key && !transition_is_for(entry, token); i++)
+		entry = &transitions->table[(place + i) & (table_size(transitions) - 1)];
+	return entry;
 }
 
+/* In place, which halves the memory that is touched. Entries move up, so the highest go first. */
 void transitions_tidy(struct transitions *transitions)
 {
 	size_t size = table_size(transitions);
-	if (transitions->displaced < size / 16 || size == MAX_TABLE_SIZE)
-		return;
-	struct transition *old = transitions->table, *grown = pages_alloc(2 * size * sizeof(*grown));
-	if (!grown)
+	if (transitions->count < size / 2 || size == MAX_TABLE_SIZE)
 		return;
 
-	transitions->table = grown;
 	transitions->shift--;
-	for (size_t i = 0; i < size; i++)
-		if (old[i].from)
-			insert(transitions, &old[i]);
-	transitions->displaced = 0;
-	pages_free(old, size * sizeof(*old));
-}
-
-const struct transition *transitions_find_second(struct transitions *transitions, node_id from, uint64_t token)
-{
-	uint32_t index = transition_hash(from, token) >> transitions->shift;
-	struct transition *first = &transitions->table[index], *second = &transitions->table[index ^ 1];
-	if (second->from != from || second->token != token)
-		return NULL;
-
-	struct transition found = *second;
-	*second = *first;
-	*first = found;
-	return first;
+	for (struct transition *entry = transitions->table + size; entry-- > transitions->table;) {
+		struct transition moved = *entry;
+		struct token token = { moved.tip, TAKE_AND_SET(entry->key, 0) };
+		if (token.key)
+			*probe(transitions, token, token_place(token, transitions->shift)) = moved;
+	}
 }
 
 /* Where following a token has got to. */
 struct walk {
+	struct graph *graph;
+	const struct viewpoint *viewpoint;
+	struct token token;
+	unsigned bit_count;
+
 	node_id at;
 	node_id pushed[MAX_PEAK + 1];
 	unsigned depth;
 	unsigned peak;
 	unsigned instructions;
-	unsigned bits; /* a TNT token, or 0 for a TIP */
+	unsigned used; /* as in struct effect */
 };
 
-/* Works out the move from walk->at, and updates the walk's bits and stack. False when the walk cannot go on. */
-static bool next_move(struct graph *graph, struct walk *walk, node_id target, struct move *ret)
+/* Works out the move from walk->at, and updates what the walk has used and pushed. False when it cannot go on. */
+static bool next_move(struct walk *walk, struct move *ret)
 {
+	struct graph *graph = walk->graph;
 	const struct node *node = graph_node(graph, walk->at);
-	*ret = (struct move){ .from = walk->at, .to = target, .taken = node->kind != FLOW_NO_BRANCH };
+	*ret = (struct move){ .from = walk->at, .taken = node->kind != FLOW_NO_BRANCH };
 
 	if (!node_has_code(node))
 		return false;
 	if (!branch_uses_trace(node->kind)) {
 		ret->to = graph_next(graph, walk->at, ret->taken);
-	} else if (!walk->bits) {
+	} else if (walk->used == walk->bit_count) {
 		if (node->kind == FLOW_CONDITIONAL)
 			return false;
+		const struct viewpoint *viewpoint = walk->viewpoint;
+		ret->to = graph_enter(graph, viewpoint->space, viewpoint->address_bits,
+				      walk->token.tip ^ viewpoint->salt);
+		walk->used |= USED_TIP;
 	} else {
-		ret->taken = tnt_first_bit(walk->bits);
-		walk->bits = tnt_other_bits(walk->bits);
+		ret->taken = walk->token.key >> (walk->bit_count - ++walk->used) & 1;
 		if (node->kind == FLOW_CONDITIONAL)
 			ret->to = graph_next(graph, walk->at, ret->taken);
 		else if (node->kind != FLOW_RETURN || !ret->taken)
@@ -140,42 +132,38 @@ static bool next_move(struct graph *graph, struct walk *walk, node_id target, st
 		walk->peak = MAX(walk->peak, walk->depth);
 	}
 
-	/* What is behind a portal depends on the address space, which only a TIP's token names. */
-	bool by_tip = target && branch_uses_trace(node->kind);
-	bool leaves_mapping = !by_tip && graph->nodes[ret->to].kind == NODE_PORTAL;
+	/* What is behind a portal depends on the address space, which only a token with a TIP names. */
+	bool leaves_mapping = !(walk->used & USED_TIP) && graph->nodes[ret->to].kind == NODE_PORTAL;
 	return ret->to != NO_NODE && !leaves_mapping && walk->peak <= MAX_PEAK;
 }
 
-/* Follows the token as far as a transition can, which ends with route->count moves: none when there is no transition.
- */
-static void find_route(struct graph *graph, node_id target, struct transition *transition, struct route *route)
+/* Follows the token as far as a transition can, which is for route->count moves: none when there is no transition. */
+static void find_route(struct walk *walk, struct transition *transition, struct route *route)
 {
-	struct walk walk = { .at = transition->from, .bits = token_is_tnt(transition->token) ? transition->token : 0 };
+	unsigned all = walk->bit_count | (walk->token.tip ? USED_TIP : 0);
 	route->count = 0;
 
-	for (unsigned count = 0; count < MAX_MOVES;) {
+	for (unsigned count = 0; count < MAX_MOVES && walk->used != all && walk->at;) {
 		struct move *move = &route->moves[count++];
-		if (!next_move(graph, &walk, target, move))
+		if (!next_move(walk, move))
 			return;
-		const struct node *node = &graph->nodes[move->from];
-		walk.instructions += node->instructions;
-		walk.at = move->to;
-		if (walk.instructions > UINT8_MAX)
+		const struct node *node = &walk->graph->nodes[move->from];
+		walk->instructions += node->instructions;
+		walk->at = move->to;
+		if (walk->instructions > UINT8_MAX)
 			return;
-		if (!branch_uses_trace(node->kind))
+		if (!branch_uses_trace(node->kind) || walk->depth > MAX_PUSHES)
 			continue;
 
-		if (walk.depth <= MAX_PUSHES) {
-			route->count = count;
-			memcpy(transition->stack, walk.pushed, sizeof(transition->stack));
-			transition->stack[walk.depth] = walk.at;
-			transition->growth = (int8_t)(walk.at ? (int)walk.depth : -1);
-			transition->peak = (uint8_t)walk.peak;
-			transition->instructions = (uint8_t)walk.instructions;
-			transition->left_over = (uint8_t)walk.bits;
-		}
-		if (!walk.bits || !walk.at)
-			return;
+		route->count = count;
+		memcpy(transition->stack, walk->pushed, sizeof(transition->stack));
+		transition->stack[walk->depth] = walk->at;
+		transition->effect = (struct effect){
+			.instructions = (uint8_t)walk->instructions,
+			.growth = (int8_t)(walk->at ? (int)walk->depth : -1),
+			.peak = (uint8_t)walk->peak,
+			.used = (uint8_t)walk->used,
+		};
 	}
 }
 
@@ -199,11 +187,11 @@ static size_t note_blocks(struct passage *passage, const struct route *route, co
 static size_t note_hops(struct passage *passage, const struct route *route, const struct graph *graph,
 			const struct space *space)
 {
-	struct passage_hops *items = (struct passage_hops *)passage->items;
+	struct flow_hop *hops = (struct flow_hop *)passage->items;
 	unsigned instructions = 0;
 	for (const struct move *move = route->moves; move < route->moves + route->count; move++) {
-		struct flow_block *block = items->last_block = graph->blocks[move->from];
-		struct flow_hop *hop = &items->hops[passage->count];
+		struct flow_block *block = graph->blocks[move->from];
+		struct flow_hop *hop = &hops[passage->count];
 		uint64_t to = graph->nodes[move->to].ip;
 		instructions += block->instructions;
 		if (hop_describe(hop, block, move->taken ? BRANCHED : FELL_THROUGH, to, space)) {
@@ -211,16 +199,17 @@ static size_t note_hops(struct passage *passage, const struct route *route, cons
 			passage->count++;
 		}
 		passage->returns = move->to == NO_NODE;
+		passage->last_node = move->from;
 	}
 	passage->trailing_instructions = (uint8_t)instructions;
-	return sizeof(*items) + passage->count * sizeof(struct flow_hop);
+	return passage->count * sizeof(*hops);
 }
 
 static uint32_t add_passage(struct transitions *transitions, const struct graph *graph, const struct space *space,
 			    const struct route *route)
 {
 	uint32_t index = transitions->passages_used;
-	struct passage *passage = passage_at(transitions, index);
+	struct passage *passage = passage_at(transitions->passages, index);
 	*passage = (struct passage){ 0 };
 	size_t size = transitions->detail == FLOW_COUNTS  ? note_moves(passage, route)
 		      : transitions->detail == FLOW_CALLS ? note_hops(passage, route, graph, space)
@@ -229,24 +218,51 @@ static uint32_t add_passage(struct transitions *transitions, const struct graph 
 	return index;
 }
 
-const struct transition *transitions_add(struct transitions *transitions, struct graph *graph,
-					 const struct space *space, node_id from, uint64_t token, node_id target)
+static bool work_out(struct transitions *transitions, struct graph *graph, const struct viewpoint *viewpoint,
+		     struct token token, struct transition *ret)
 {
-	struct transition transition = { .token = token, .from = from };
+	struct walk walk = {
+		.graph = graph,
+		.viewpoint = viewpoint,
+		.token = token,
+		.bit_count = 31 - (unsigned)__builtin_clz(token_bits(token)),
+		.at = token_node(token),
+	};
 	struct route route;
-	find_route(graph, target, &transition, &route);
+	*ret = (struct transition){ .tip = token.tip, .key = token.key };
+	find_route(&walk, ret, &route);
 	if (!route.count || transitions->passages_used + 2 * MAX_PASSAGE > PASSAGE_ROOM)
-		return NULL;
+		return false;
 
 	if (transitions->passages)
-		transition.passage = add_passage(transitions, graph, space, &route);
-	return insert(transitions, &transition);
+		ret->passage = add_passage(transitions, graph, viewpoint->space, &route);
+	return true;
+}
+
+const struct transition *transitions_get(struct transitions *transitions, struct graph *graph,
+					 const struct viewpoint *viewpoint, struct token token)
+{
+	if (!token.tip && token_bits(token) == NO_BITS)
+		return NULL;
+
+	/* The node is as likely to be out of the processor's cache as the entries are. */
+	__builtin_prefetch(&graph->nodes[token_node(token)]);
+	uint32_t place = token_place(token, transitions->shift);
+	struct transition *first = &transitions->table[place], *entry = probe(transitions, token, place);
+	struct transition transition = *entry;
+	if (!transition_is_for(entry, token) && !work_out(transitions, graph, viewpoint, token, &transition))
+		return NULL;
+
+	transitions->count += !entry->key;
+	*entry = *first;
+	*first = transition;
+	return first;
 }
 
 void transitions_spread_counts(const struct transitions *transitions, const struct graph *graph)
 {
 	for (uint32_t index = 0; index < transitions->passages_used;) {
-		const struct passage *passage = passage_at(transitions, index);
+		const struct passage *passage = passage_at(transitions->passages, index);
 		const uint32_t *moves = (const uint32_t *)passage->items;
 		for (unsigned i = 0; i < passage->count; i++)
 			block_count(graph->blocks[moves[i] >> 1], passage->times, moves[i] & 1 ? passage->times : 0);

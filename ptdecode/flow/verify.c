@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "ptdecode/flow/verify.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "base/error.h"
 #include "ptdecode/flow/engine.h"
+#include "ptdecode/flow/replay.h"
 
 enum witness_role {
 	FAST_BLOCKS,
@@ -19,6 +21,7 @@ struct verifier {
 		struct engine *engine;
 		struct transcript *transcript;
 	} witnesses[WITNESSES];
+	struct unfolded unfolded;
 };
 
 struct verifier *verifier_new(const struct plan *plan)
@@ -43,6 +46,8 @@ void verifier_free(struct verifier *verifier)
 		engine_free(verifier->witnesses[role].engine);
 		transcript_free(verifier->witnesses[role].transcript);
 	}
+	if (verifier)
+		unfolded_free(&verifier->unfolded);
 	free(verifier);
 }
 
@@ -65,8 +70,8 @@ static bool hops_are_equal(const struct flow_hop *a, const struct flow_hop *b)
 
 static bool marks_are_equal(const struct mark *a, const struct mark *b)
 {
-	return a->position == b->position && a->event.type == b->event.type && a->event.time == b->event.time &&
-	       a->event.ip == b->event.ip && a->event.value == b->event.value;
+	return a->event.type == b->event.type && a->event.time == b->event.time && a->event.ip == b->event.ip &&
+	       a->event.value == b->event.value;
 }
 
 static bool runs_are_equal(const struct flow_run *a, const struct flow_run *b)
@@ -75,35 +80,80 @@ static bool runs_are_equal(const struct flow_run *a, const struct flow_run *b)
 	       a->instructions == b->instructions;
 }
 
-/* Names the first thing in which they differ, and its address where it has one; or returns NULL. */
-static const char *find_difference(const struct transcript *a, const struct transcript *b, uint64_t *ret_ip)
-{
-	for (size_t i = 0; i < MIN(a->blocks.count, b->blocks.count); i++) {
-		*ret_ip = b->blocks.items[i]->ip;
-		if (!blocks_are_equal(a->blocks.items[i], b->blocks.items[i]))
-			return "the instructions";
-	}
-	for (size_t i = 0; i < MIN(a->hops.count, b->hops.count); i++) {
-		*ret_ip = flow_block_last_ip(b->hops.items[i].from);
-		if (!hops_are_equal(&a->hops.items[i], &b->hops.items[i]))
-			return "a call or return";
-	}
-	if (transcript_position(a) != transcript_position(b))
-		return "where the flow ends";
-	if (a->counts_checksum != b->counts_checksum)
-		return "how often a block ran";
+/* Goes through libipt's transcript, which holds no steps, while another is replayed. */
+struct comparison {
+	const struct transcript *libipt;
+	size_t position;
+	const char *difference;
+	uint64_t ip;
+};
 
-	for (size_t i = 0; i < MIN(a->marks.count, b->marks.count); i++) {
-		*ret_ip = b->marks.items[i].event.ip;
-		if (!marks_are_equal(&a->marks.items[i], &b->marks.items[i]))
-			return "an event";
+static int differ(struct comparison *comparison, const char *difference)
+{
+	comparison->difference = difference;
+	return FLOW_STOP;
+}
+
+static int compare_blocks(void *context, struct flow_block *const *blocks, size_t count)
+{
+	struct comparison *comparison = context;
+	for (size_t i = 0; i < count; i++) {
+		if (comparison->position == comparison->libipt->blocks.count)
+			return differ(comparison, "where the flow ends");
+		const struct flow_block *expected = comparison->libipt->blocks.items[comparison->position++];
+		comparison->ip = expected->ip;
+		if (!blocks_are_equal(blocks[i], expected))
+			return differ(comparison, "the instructions");
 	}
+	return 0;
+}
+
+static int compare_hops(void *context, const struct flow_hop *hops, size_t count)
+{
+	struct comparison *comparison = context;
+	for (size_t i = 0; i < count; i++) {
+		if (comparison->position == comparison->libipt->hops.count)
+			return differ(comparison, "where the flow ends");
+		const struct flow_hop *expected = &comparison->libipt->hops.items[comparison->position++];
+		comparison->ip = flow_block_last_ip(expected->from);
+		if (!hops_are_equal(&hops[i], expected))
+			return differ(comparison, "a call or return");
+	}
+	return 0;
+}
+
+/* 0 when they agree; FLOW_STOP when `comparison` names the first thing in which they differ; or -ENOMEM. */
+static int compare(struct verifier *verifier, struct comparison *comparison, enum flow_detail detail,
+		   const struct transcript *a, const struct transcript *b)
+{
+	*comparison = (struct comparison){ .libipt = b };
+	struct flow_sink sink = {
+		.detail = detail, .context = comparison, .hops = compare_hops, .blocks = compare_blocks
+	};
+	size_t position = 0;
+	for (size_t i = 0; i < MIN(a->marks.count, b->marks.count); i++) {
+		const struct mark *mark = &a->marks.items[i], *expected = &b->marks.items[i];
+		int r = replay(&verifier->unfolded, &sink, a, TAKE_AND_SET(position, mark->position), mark->position);
+		if (r)
+			return r;
+		comparison->ip = expected->event.ip;
+		if (comparison->position != expected->position || !marks_are_equal(mark, expected))
+			return differ(comparison, "an event");
+	}
+	int r = replay(&verifier->unfolded, &sink, a, position, transcript_position(a));
+	if (r)
+		return r;
+
+	if (comparison->position != transcript_position(b))
+		return differ(comparison, "where the flow ends");
+	if (a->counts_checksum != b->counts_checksum)
+		return differ(comparison, "how often a block ran");
 	if (a->marks.count != b->marks.count || a->runs.count != b->runs.count || a->ends_flowing != b->ends_flowing)
-		return "the number of events";
+		return differ(comparison, "the number of events");
 	for (size_t i = 0; i < a->runs.count; i++)
 		if (!runs_are_equal(&a->runs.items[i].run, &b->runs.items[i].run))
-			return "a thread, its time or its instruction count";
-	return NULL;
+			return differ(comparison, "a thread, its time or its instruction count");
+	return 0;
 }
 
 int verifier_check(struct verifier *verifier, const struct transcript *decoded, struct ptbuf_error *ret_difference)
@@ -112,18 +162,20 @@ int verifier_check(struct verifier *verifier, const struct transcript *decoded, 
 	const struct segment *segment = &decoded->segment;
 	const struct transcript *fast = testify(&witnesses[FAST_BLOCKS], segment);
 	const struct transcript *libipt = testify(&witnesses[LIBIPT_BLOCKS], segment);
-	bool same_detail = witnesses[LIBIPT_AS_ASKED].plan.detail == FLOW_BLOCKS;
-	const struct transcript *as_asked = same_detail ? libipt : testify(&witnesses[LIBIPT_AS_ASKED], segment);
+	enum flow_detail detail = witnesses[LIBIPT_AS_ASKED].plan.detail;
+	const struct transcript *as_asked =
+		detail == FLOW_BLOCKS ? libipt : testify(&witnesses[LIBIPT_AS_ASKED], segment);
 	if (!fast || !libipt || !as_asked)
 		return -ENOMEM;
 
-	uint64_t ip = 0;
-	const char *difference = find_difference(fast, libipt, &ip) ?: find_difference(decoded, as_asked, &ip);
-	if (!difference)
-		return 0;
+	struct comparison comparison;
+	int r = compare(verifier, &comparison, FLOW_BLOCKS, fast, libipt)
+			?: compare(verifier, &comparison, detail, decoded, as_asked);
+	if (r <= 0)
+		return r;
 	error_describe(ret_difference, 0,
 		       "the engines differ in %s, near address 0x%" PRIx64 ", in the segment at byte %" PRIu64
 		       " of ring %zu",
-		       difference, ip, segment->offset, segment->stream_index);
+		       comparison.difference, comparison.ip, segment->offset, segment->stream_index);
 	return 1;
 }

@@ -13,10 +13,6 @@ enum {
 	MAX_FREE_BLOCKS = 1 << 14
 };
 
-enum {
-	CACHE_LINE = 64
-};
-
 /* Where no instruction is. */
 #define NOWHERE UINT64_MAX
 
@@ -33,7 +29,8 @@ static struct graph *graph_of(const struct lane *lane)
 
 static node_id enter(const struct lane *lane, uint64_t ip)
 {
-	return graph_enter(graph_of(lane), lane->walker->narrator.space, lane->walker->address_bits, ip);
+	const struct viewpoint *viewpoint = &lane->walker->viewpoint;
+	return graph_enter(graph_of(lane), viewpoint->space, viewpoint->address_bits, ip);
 }
 
 static void lower_stack(struct lane *lane)
@@ -57,9 +54,9 @@ void walker_make_room(struct lane *lane)
 		return;
 
 	lane_settle(lane);
-	if (!VEC_RESERVE(&walker->steps, BURST))
+	if (!VEC_RESERVE(walker->steps, BURST + 1))
 		give_up(lane);
-	lane->log = walker->steps.items + walker->steps.count;
+	lane->log = walker->steps->items + walker->steps->count;
 }
 
 /* The node that is about to run, or NULL after giving up. */
@@ -154,33 +151,10 @@ static bool run_to_address(struct lane *lane, uint64_t ip)
 	return give_up(lane);
 }
 
-/* Reads past padding and timing to the next other packet. */
-static enum packet_status read_packet(struct lane *lane, struct packet *ret)
-{
-	struct walker *walker = lane->walker;
-	struct packet_reader reader = { .next = lane->next, .end = walker->end, .last_ip = lane->last_ip };
-	enum packet_status status;
-	while ((status = packet_read(&reader, ret)) == PACKET_OK &&
-	       (ret->type == PACKET_PAD || clock_feed(&walker->narrator.clock, ret)))
-		walker->cache->skippable_packets +=
-			ret->type == PACKET_PAD || ret->type == PACKET_CYC || ret->type == PACKET_MTC;
-	lane->next = reader.next;
-	lane->last_ip = reader.last_ip;
-
-	bool cut_short = status == PACKET_END && reader.next != reader.end;
-	return cut_short || !can_be_salted(reader.last_ip) ? PACKET_INVALID : status;
-}
-
 static void catch_up_with_clock(struct lane *lane)
 {
 	lane_settle(lane);
 	narrator_tick(&lane->walker->narrator);
-}
-
-static void set_token(struct lane *lane, uint64_t token)
-{
-	lane->token = token;
-	lane->hash = transition_hash(*lane->top, token);
 }
 
 static bool use_tip(struct lane *lane, const struct node *node, uint64_t ip)
@@ -192,96 +166,74 @@ static bool use_tip(struct lane *lane, const struct node *node, uint64_t ip)
 static bool use_deferred_tip(struct lane *lane, const struct node *node)
 {
 	struct walker *walker = lane->walker;
-	const uint8_t *parked = walker->after_long_tnt ? TAKE_AND_SET(lane->next, walker->after_long_tnt) : NULL;
 	uint8_t core_ratio = walker->narrator.clock.core_ratio;
 
 	struct packet packet;
-	if (read_packet(lane, &packet) != PACKET_OK || packet.type != PACKET_TIP || packet.extra == IP_SUPPRESSED ||
-	    walker->narrator.clock.core_ratio != core_ratio)
+	if (lane_read_deferred(lane, &packet) != PACKET_OK || packet.type != PACKET_TIP ||
+	    packet.extra == IP_SUPPRESSED || walker->narrator.clock.core_ratio != core_ratio)
 		return give_up(lane);
-	if (parked)
-		walker->after_long_tnt = TAKE_AND_SET(lane->next, parked);
 	catch_up_with_clock(lane);
 	return use_tip(lane, node, packet.value);
 }
 
-/* Takes a token that has no transition as far as one branch. */
-static void use_token_slowly(struct lane *lane)
+/* Goes as far as one branch, with bits in the lane. */
+static void use_bit(struct lane *lane)
 {
 	const struct node *node = run_to_branch(lane, NOWHERE);
 	if (!node)
 		return;
-	if (!token_is_tnt(lane->token)) {
-		if (use_tip(lane, node, lane->token ^ lane->salt))
-			lane_fetch(lane, 0);
-		return;
-	}
 
-	unsigned bits = (unsigned)lane->token;
-	bool taken = tnt_first_bit(bits);
+	bool taken = lane->bits >> 31;
 	if (node->kind == FLOW_CONDITIONAL) {
-		if (move(lane, taken, graph_next(graph_of(lane), *lane->top, taken)))
-			lane_fetch(lane, tnt_other_bits(bits));
+		move(lane, taken, graph_next(graph_of(lane), *lane->top, taken));
+		lane_drop_bits(lane, 1);
 	} else if (node->kind != FLOW_RETURN) {
-		if (use_deferred_tip(lane, node))
-			lane_fetch(lane, bits);
+		use_deferred_tip(lane, node);
 	} else if (taken && move(lane, true, lane->top[-1])) {
 		lane_move_top(lane, -1, 0);
-		lane_fetch(lane, tnt_other_bits(bits));
+		lane_drop_bits(lane, 1);
 	} else {
 		give_up(lane);
 	}
 }
 
-static void feed_long_tnt(struct lane *lane)
+/* A TNT or TIP that came after other packets goes back to the inner loop. One that `was_next` has been there. */
+static bool use_branch_packet(struct lane *lane, const struct packet *packet, bool was_next)
 {
-	enum {
-		SHORT_TNT_BITS = 6
-	};
-	struct walker *walker = lane->walker;
-	unsigned count = MIN(walker->long_count, SHORT_TNT_BITS);
-	walker->long_count -= count;
-	uint64_t bits = walker->long_bits >> walker->long_count & ((1U << count) - 1);
-	if (!walker->long_count)
-		lane->next = TAKE(walker->after_long_tnt);
-	set_token(lane, (1U << count | bits) << 1);
-}
+	if (packet->extra == 0 || !lane->walker->tracing)
+		return give_up(lane); /* 0 is a TNT with no bits, or a TIP with no address */
 
-/* The blocks before the one that uses a packet still belong to the earlier time. */
-static bool start_token(struct lane *lane, const struct packet *packet)
-{
-	struct walker *walker = lane->walker;
-	if (packet->extra == 0)
-		return give_up(lane); /* a TNT with no bits, or a TIP with no address */
-	if (narrator_minds_the_clock(&walker->narrator)) {
+	/* The blocks before the one that uses a packet still belong to the earlier time. */
+	if (narrator_minds_the_clock(&lane->walker->narrator)) {
 		if (!run_to_branch(lane, NOWHERE))
 			return false;
 		catch_up_with_clock(lane);
 	}
 
-	if (packet->type == PACKET_TIP) {
-		set_token(lane, packet->value ^ lane->salt);
-		return true;
+	if (packet->type == PACKET_TIP && was_next) {
+		const struct node *node = run_to_branch(lane, NOWHERE);
+		return node && use_tip(lane, node, packet->value);
 	}
-	walker->long_bits = packet->value;
-	walker->long_count = packet->extra;
-	walker->after_long_tnt = TAKE_AND_SET(lane->next, psb_pattern);
-	feed_long_tnt(lane);
+	if (packet->type == PACKET_TNT && packet->size > 1)
+		lane_feed_long_tnt(lane, packet);
+	else
+		lane->next -= packet->size;
 	return true;
 }
 
 static bool set_view(struct lane *lane)
 {
 	struct walker *walker = lane->walker;
-	uint64_t salt = cache_salt(walker->cache, walker->narrator.space, walker->address_bits);
+	struct viewpoint *viewpoint = &walker->viewpoint;
+	uint64_t salt = cache_salt(walker->cache, viewpoint->space, viewpoint->address_bits);
 	if (!salt)
 		return give_up(lane);
 
 	/* The CPU's return stack holds addresses, which now mean other code. */
-	if (salt != lane->salt)
+	if (salt != viewpoint->salt)
 		for (node_id *slot = lane->top - 1; *slot != NO_NODE && lane->top - slot <= RETURN_STACK_DEPTH; slot--)
 			*slot = graph_portal(graph_of(lane), graph_of(lane)->nodes[*slot].ip);
-	lane->salt = salt;
+	viewpoint->salt = salt;
 	return true;
 }
 
@@ -297,6 +249,7 @@ static bool enable(struct lane *lane, const struct packet *packet)
 		return give_up(lane);
 	narrator_enabled(&walker->narrator, offset_of(lane), packet->value);
 	walker->tracing = true;
+	walker->viewpoint.space = walker->narrator.space;
 	*lane->top = enter(lane, packet->value);
 	return set_view(lane);
 }
@@ -329,7 +282,8 @@ static bool interrupt(struct lane *lane, const struct packet *fup)
 {
 	struct narrator *narrator = &lane->walker->narrator;
 	struct packet packet;
-	if (fup->extra == IP_SUPPRESSED || !run_to_address(lane, fup->value) || read_packet(lane, &packet) != PACKET_OK)
+	if (fup->extra == IP_SUPPRESSED || !run_to_address(lane, fup->value) ||
+	    lane_read_packet(lane, &packet) != PACKET_OK)
 		return give_up(lane);
 
 	bool goes_on = packet.type == PACKET_TIP && packet.extra != IP_SUPPRESSED;
@@ -365,15 +319,13 @@ static void finish(struct lane *lane)
 	walker->state = ARRIVED;
 }
 
-/* Returns whether the packet is dealt with, so that the next token is due. */
-static bool use_packet(struct lane *lane, const struct packet *packet)
+static bool use_packet(struct lane *lane, const struct packet *packet, bool was_next)
 {
 	struct walker *walker = lane->walker;
 	switch (packet->type) {
 	case PACKET_TNT:
 	case PACKET_TIP:
-		start_token(lane, packet);
-		return false;
+		return use_branch_packet(lane, packet, was_next);
 	case PACKET_TIP_PGE:
 		return enable(lane, packet);
 	case PACKET_TIP_PGD:
@@ -381,7 +333,7 @@ static bool use_packet(struct lane *lane, const struct packet *packet)
 	case PACKET_FUP:
 		return interrupt(lane, packet);
 	case PACKET_MODE_EXEC:
-		walker->address_bits = (uint8_t)packet->value;
+		walker->viewpoint.address_bits = (uint8_t)packet->value;
 		return !walker->tracing || give_up(lane);
 	case PACKET_PIP:
 		walker->narrator.next_in_guest = packet->extra;
@@ -394,48 +346,36 @@ static bool use_packet(struct lane *lane, const struct packet *packet)
 	}
 }
 
-static void use_other_packet(struct lane *lane)
+/* Uses the next packet, and those after it for as long as tracing is off. */
+static void use_packets(struct lane *lane)
 {
-	if (lane->walker->after_long_tnt) {
-		feed_long_tnt(lane);
-		return;
-	}
-
+	const uint8_t *start = lane->next;
 	struct packet packet;
-	enum packet_status status = read_packet(lane, &packet);
+	enum packet_status status;
+	while ((status = lane_read_packet(lane, &packet)) == PACKET_OK) {
+		if (!use_packet(lane, &packet, lane->next - packet.size == start))
+			return;
+		if (lane->walker->tracing) {
+			lane_sift(lane);
+			return;
+		}
+	}
 	if (status == PACKET_END)
 		finish(lane);
-	else if (status == PACKET_INVALID)
+	else
 		give_up(lane);
-	else if (use_packet(lane, &packet))
-		lane_fetch(lane, 0);
 }
 
-const struct transition *walker_resolve(struct lane *lane)
+void walker_step(struct lane *lane)
 {
-	struct walker *walker = lane->walker;
-	struct transitions *transitions = &walker->cache->transitions;
-	if (lane->token == TOKEN_OTHER) {
-		use_other_packet(lane);
-		return NULL;
-	}
-
-	const struct transition *transition = transitions_find_second(transitions, *lane->top, lane->token);
-	if (transition)
-		return transition;
-
-	struct graph *graph = graph_of(lane);
-	if (graph->nodes[*lane->top].kind == NODE_PORTAL) {
-		if (current_node(lane))
-			set_token(lane, lane->token);
-		return NULL;
-	}
-
-	node_id target = token_is_tnt(lane->token) ? NO_NODE : enter(lane, lane->token ^ lane->salt);
-	transition = transitions_add(transitions, graph, walker->narrator.space, *lane->top, lane->token, target);
-	if (!transition)
-		use_token_slowly(lane);
-	return transition;
+	const struct node *node = &graph_of(lane)->nodes[*lane->top];
+	node_id behind_portal = node->kind == NODE_PORTAL ? enter(lane, node->ip) : *lane->top;
+	if (behind_portal != *lane->top)
+		*lane->top = behind_portal;
+	else if (lane->bit_count)
+		use_bit(lane);
+	else
+		use_packets(lane);
 }
 
 void walker_start(struct lane *lane)
@@ -456,21 +396,19 @@ void walker_start(struct lane *lane)
 	narrator_header(narrator, &header);
 
 	walker->state = WALKING;
-	walker->end = reader.end;
 	walker->tracing = header.tracing;
-	walker->address_bits = header.address_bits;
-	walker->after_long_tnt = NULL;
-	walker->steps.count = 0;
+	walker->viewpoint = (struct viewpoint){ .space = narrator->space, .address_bits = header.address_bits };
+	feed_start(&walker->feed, reader.end);
+	walker->uncounted.count = 0;
+	walker->steps = plan_is_ordered(narrator->plan) ? &narrator->out->steps : &walker->uncounted;
 	walker->stack[STACK_FLOOR - 1] = NO_NODE;
 	*lane = (struct lane){
 		.next = reader.next,
 		.last_ip = reader.last_ip,
 		.top = walker->stack + STACK_FLOOR,
-		.log = walker->steps.items,
-		.skips = lane_skips(narrator->clock.fine),
+		.log = walker->steps->items,
 		.walker = walker,
 	};
 	*lane->top = header.tracing ? enter(lane, header.ip) : NO_NODE;
-	if (set_view(lane))
-		lane_fetch(lane, 0);
+	set_view(lane);
 }
