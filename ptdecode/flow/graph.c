@@ -20,6 +20,7 @@ struct region {
 		uint64_t address_bits;
 	} key;
 	uint32_t index;
+	uintptr_t code_bias; /* from an address to its bytes, which may not be there yet: only for prefetching */
 	const struct function *last_function; /* that a block was found in; the next is often there too */
 	UT_hash_handle hh;
 };
@@ -109,8 +110,10 @@ node_id graph_enter(struct graph *graph, const struct space *space, uint8_t addr
 node_id graph_link(struct graph *graph, node_id id, bool taken)
 {
 	struct node *node = &graph->nodes[id];
-	const struct mapping *mapping = graph->regions.items[node->region]->key.mapping;
+	const struct region *region = graph->regions.items[node->region];
+	const struct mapping *mapping = region->key.mapping;
 	uint64_t ip = node_next_ip(node, taken);
+	__builtin_prefetch((const void *)(region->code_bias + ip));
 	bool inside = ip >= mapping->start && ip < mapping->end;
 	return node->next[taken] = find_or_add(graph, inside ? node->region : PORTAL_REGION, ip);
 }
@@ -139,8 +142,10 @@ bool graph_scan(const struct graph *graph, node_id id, uint64_t stop_ip, struct 
 	size_t available = 0;
 	for (uint64_t limit = block_limit(ret);
 	     ret->end < limit && ret->end != stop_ip && ret->instructions < MAX_BLOCK_INSTRUCTIONS;) {
-		if (available <= MAX_INSTRUCTION_SIZE)
+		if (available <= MAX_INSTRUCTION_SIZE) {
 			available = mapping_code(mapping, ret->end, &code);
+			region->code_bias = (uintptr_t)code - ret->end;
+		}
 		available = MIN(available, mapping->end - ret->end);
 
 		struct instruction instruction;

@@ -12,7 +12,8 @@
 typedef uint32_t node_id;
 
 enum {
-	MAX_NODES = 1 << 20
+	MAX_NODES = 1 << 20,
+	CACHE_LINE = 64,
 };
 
 /* Stands for "tracing is off", "no such return address" and "the graph is full". */
@@ -71,6 +72,13 @@ static inline const struct node *graph_node(struct graph *graph, node_id id)
 	if (graph->nodes[id].kind == NODE_UNDECODED)
 		graph_decode(graph, id);
 	return &graph->nodes[id];
+}
+
+/* Nodes are made as the flow first reaches them, so those that follow one are the likeliest to be needed next. */
+static inline void graph_prefetch(const struct graph *graph, node_id id)
+{
+	for (size_t ahead = 0; ahead < 3 * CACHE_LINE; ahead += CACHE_LINE)
+		__builtin_prefetch((const char *)&graph->nodes[id] + ahead);
 }
 
 static inline node_id graph_next(struct graph *graph, node_id id, bool taken)

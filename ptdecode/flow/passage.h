@@ -5,8 +5,7 @@
 #include "ptdecode/flow/graph.h"
 
 enum {
-	MAX_MOVES = 48, /* blocks in one passage */
-	CACHE_LINE = 64,
+	MAX_MOVES = 48 /* blocks in one passage */
 };
 
 struct passage {

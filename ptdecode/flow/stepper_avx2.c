@@ -38,15 +38,18 @@ struct group {
 	union narrow bits, bit_count;
 	union narrow salt; /* its upper half */
 	union narrow top;  /* in bytes, from the start of the walkers */
+	union narrow node; /* what is there */
 	union narrow below_peak;
 	union narrow fall;
 	union narrow instructions; /* since the lane was loaded */
 	union narrow busy;         /* all ones, or none in a lane that only fills the group up and stays where it is */
 
 	/* What one stage of a step leaves for the next. */
+	words low, high; /* the next eight bytes of trace */
+	words has_two_tnts;
+	words tip_size;
 	union narrow tip_low, tip_high, key;
-	union narrow entry; /* in bytes, into the table */
-	words tip_size, low, high, has_two;
+	union narrow entry;  /* in bytes, into the table */
 	union narrow effect; /* a struct effect, or 0 for a lane that takes no transition */
 };
 
@@ -54,6 +57,7 @@ struct loop {
 	const char *table;
 	char *walkers;
 	unsigned shift;
+	bool waits_for_memory;
 };
 
 static void load_lane(const struct loop *loop, struct group *group, unsigned i, const struct lane *lane)
@@ -69,6 +73,7 @@ static void load_lane(const struct loop *loop, struct group *group, unsigned i, 
 	group->below_peak.of[i] = lane->below_peak;
 	group->fall.of[i] = lane->fall;
 	group->instructions.of[i] = 0;
+	group->node.of[i] = *lane->top;
 }
 
 static void store_lane(const struct loop *loop, const struct group *group, unsigned i, struct lane *lane)
@@ -163,7 +168,6 @@ INLINE words replace_low_bits(words old, words new, words count)
 	return (old & kept) | (new & ~kept);
 }
 
-/* Reads eight bytes in each lane. A TIP that does not end within them waits for the next token. */
 INLINE void read_trace(struct group *group)
 {
 	__m256i first = load_four(group->next.at), second = load_four(group->next.at + 4);
@@ -174,26 +178,25 @@ INLINE void read_trace(struct group *group)
 INLINE void read_tnts(struct group *group)
 {
 	words low = group->low, high = group->high;
-
 	words has_room = (signed_words)group->bit_count.all <= MOST_BITS_TO_REFILL;
 	words has_one = refill(group, low & 0xff & has_room);
-	words has_two = refill(group, low >> 8 & 0xff & has_one);
-	words tnt_size = -has_one - has_two;
+	group->has_two_tnts = refill(group, low >> 8 & 0xff & has_one);
+	words tnt_size = -has_one - group->has_two_tnts;
 	advance(&group->next, tnt_size);
 	group->low = shift_right(low, tnt_size << 3) | shift_left(high, 32 - (tnt_size << 3));
 	group->high = shift_right(high, tnt_size << 3);
-	group->has_two = has_two;
 }
 
+/* One that does not end within the eight bytes waits for the next token. */
 INLINE void read_tip(struct group *group)
 {
-	words low = group->low, high = group->high, has_two = group->has_two;
-
+	words low = group->low, high = group->high;
 	words form = (low & 0xff) >> IP_FORM_SHIFT;
 	form &= ((low & OPCODE_IP_MASK) == OPCODE_TIP) & ((signed_words)group->bit_count.all <= TOKEN_BITS) &
-		~(has_two & ((signed_words)form > IP_UPDATE_32));
+		~(group->has_two_tnts & ((signed_words)form > IP_UPDATE_32));
 	group->tip_size = LOOK_UP(form, 0, 3, 5, 7, 7);
-	group->ip_low.all = replace_low_bits(group->ip_low.all, low >> 8 | high << 24, LOOK_UP(form, 0, 16, 32, 32, 32));
+	group->ip_low.all =
+		replace_low_bits(group->ip_low.all, low >> 8 | high << 24, LOOK_UP(form, 0, 16, 32, 32, 32));
 	group->ip_high.all = replace_low_bits(group->ip_high.all, (words)((signed_words)(high << 8) >> 16),
 					      LOOK_UP(form, 0, 0, 0, 32, 16));
 }
@@ -210,24 +213,11 @@ INLINE words read_tops(const struct loop *loop, struct group *group)
 				      _mm256_blend_ps(pairs[2], pairs[3], 0xcc), 0xf0);
 }
 
-INLINE void arrive(const struct loop *loop, struct group *group, enum flow_detail detail)
-{
-	group->key.all = read_tops(loop, group);
-	if (detail == FLOW_CALLS)
-		EACH_LANE(i)
-			((struct step *)WIDE_OF(group->log, i))->arrived = *top_of(loop, group, i);
-	if (detail != FLOW_TOTALS)
-		advance(&group->log, (group->effect.all != 0) & (uint32_t)sizeof(struct step));
-	read_trace(group);
-}
-
 INLINE void find_tokens(const struct loop *loop, struct group *group)
 {
-	words nodes = group->key.all;
-
 	words has_tip = (signed_words)group->tip_size > 0;
 	words bits = shift_right(group->bits.all >> 1 | 1U << 31, 31 - lesser(group->bit_count.all, ALL(TOKEN_BITS)));
-	group->key.all = nodes << KEY_NODE_SHIFT | bits;
+	group->key.all = group->node.all << KEY_NODE_SHIFT | bits;
 	group->tip_low.all = group->ip_low.all & has_tip;
 	group->tip_high.all = (group->ip_high.all ^ group->salt.all) & has_tip;
 
@@ -311,32 +301,72 @@ INLINE void apply_effects(struct group *group)
 	advance(&group->next, group->tip_size & (words)((signed_words)effect >> 31));
 }
 
-/*
- * A step is one long chain, with a look-up at its end that may have to wait for memory. So the groups are staggered:
- * one starts its step while the one before finishes, and the entries of the one before that are asked for.
- */
+INLINE void arrive(const struct loop *loop, struct group *group, enum flow_detail detail)
+{
+	group->node.all = read_tops(loop, group);
+	if (detail == FLOW_CALLS)
+		EACH_LANE(i)
+			((struct step *)WIDE_OF(group->log, i))->arrived = *top_of(loop, group, i);
+	if (detail != FLOW_TOTALS)
+		advance(&group->log, (group->effect.all != 0) & (uint32_t)sizeof(struct step));
+}
+
+/* Some of the groups. Each stage of a step is one long chain, so it is taken for all of them before the next. */
+struct squad {
+	struct group *first;
+	struct group *end;
+	struct lane *lanes;
+};
+
+#define EACH_GROUP(group, squad) for (struct group * (group) = (squad).first; (group) < (squad).end; (group)++)
+
+INLINE void start_step(const struct loop *loop, struct squad squad, unsigned round)
+{
+	EACH_GROUP(group, squad) {
+		/* There are more lanes than the processor's prefetcher can follow. */
+		__builtin_prefetch((const char *)group->next.at[round % VECTOR_LANES] + 3 * CACHE_LINE);
+		read_trace(group);
+	}
+	EACH_GROUP(group, squad)
+		read_tnts(group);
+	EACH_GROUP(group, squad)
+		read_tip(group);
+	EACH_GROUP(group, squad)
+		find_tokens(loop, group);
+	if (loop->waits_for_memory)
+		EACH_GROUP(group, squad)
+			EACH_LANE(i)
+				__builtin_prefetch(entry_of(loop, group, i));
+}
+
+INLINE void finish_step(const struct loop *loop, const struct loop *shared, struct squad squad, enum flow_detail detail)
+{
+	EACH_GROUP(group, squad) {
+		unsigned missed = look_up(loop, group, detail != FLOW_TOTALS);
+		if (UNLIKELY(missed))
+			resolve_misses(shared, group, squad.lanes + (group - squad.first) * VECTOR_LANES, missed,
+				       detail != FLOW_TOTALS);
+	}
+	EACH_GROUP(group, squad)
+		apply_effects(group);
+	EACH_GROUP(group, squad)
+		arrive(loop, group, detail);
+}
+
+/* With a large table, one half of the groups works while the other's entries are on their way. */
 INLINE void run(const struct loop *shared, struct group *groups, struct lane *lanes, size_t count,
 		enum flow_detail detail)
 {
 	const struct loop loop = *shared;
-#define EACH_GROUP for (struct group *group = groups; group < groups + count; group++)
-	for (unsigned round = 0;; round++) {
-		EACH_GROUP arrive(&loop, group, detail);
-		if (round == BURST) return;
-		EACH_GROUP read_tnts(group);
-		EACH_GROUP read_tip(group);
-		EACH_GROUP find_tokens(&loop, group);
-		if (loop.shift < 16)
-		EACH_GROUP 
-			EACH_LANE(i)
-				__builtin_prefetch(entry_of(&loop, group, i));
-		EACH_GROUP {
-			unsigned missed = look_up(&loop, group, detail != FLOW_TOTALS);
-			if (UNLIKELY(missed))
-				resolve_misses(shared, group, lanes + (group - groups) * VECTOR_LANES, missed,
-					       detail != FLOW_TOTALS);
-		}
-		EACH_GROUP apply_effects(group);
+	size_t split = loop.waits_for_memory ? count / 2 : count;
+	struct squad squad = { groups, groups + split, lanes };
+	struct squad other = { squad.end, groups + count, lanes + split * VECTOR_LANES };
+	for (unsigned turn = 0; turn < 2 * BURST + 2; turn++) {
+		if (turn >= 2)
+			finish_step(&loop, shared, squad, detail);
+		if (turn < 2 * BURST)
+			start_step(&loop, squad, turn / 2);
+		squad = TAKE_AND_SET(other, squad);
 	}
 }
 
@@ -346,6 +376,7 @@ AVX2 void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t co
 		.table = (const char *)cache->transitions.table,
 		.walkers = (char *)cache->walkers,
 		.shift = cache->transitions.shift,
+		.waits_for_memory = transitions_are_many(&cache->transitions),
 	};
 	struct step unused_step;
 	struct group groups[MAX_LANES / VECTOR_LANES];

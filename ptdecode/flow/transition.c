@@ -57,6 +57,11 @@ bool transitions_are_crowded(const struct transitions *transitions)
 	return transitions->passages_used > CROWDED_PASSAGES;
 }
 
+bool transitions_are_many(const struct transitions *transitions)
+{
+	return table_size(transitions) > FIRST_TABLE_SIZE;
+}
+
 /* The token's entry if it is near its first place; or else a free one, or the furthest. */
 static struct transition *probe(const struct transitions *transitions, struct token token, uint32_t place)
 {
@@ -70,7 +75,7 @@ static struct transition *probe(const struct transitions *transitions, struct to
 void transitions_tidy(struct transitions *transitions)
 {
 	size_t size = table_size(transitions);
-	if (transitions->count < size / 2 || size == MAX_TABLE_SIZE)
+	if (transitions->count < size / 8 * 5 || size == MAX_TABLE_SIZE)
 		return;
 
 	transitions->shift--;
@@ -131,6 +136,8 @@ static bool next_move(struct walk *walk, struct move *ret)
 		walk->pushed[walk->depth++] = graph_next(graph, walk->at, false);
 		walk->peak = MAX(walk->peak, walk->depth);
 	}
+
+	graph_prefetch(graph, ret->to);
 
 	/* What is behind a portal depends on the address space, which only a token with a TIP names. */
 	bool leaves_mapping = !(walk->used & USED_TIP) && graph->nodes[ret->to].kind == NODE_PORTAL;
@@ -246,7 +253,7 @@ const struct transition *transitions_get(struct transitions *transitions, struct
 		return NULL;
 
 	/* The node is as likely to be out of the processor's cache as the entries are. */
-	__builtin_prefetch(&graph->nodes[token_node(token)]);
+	graph_prefetch(graph, token_node(token));
 	uint32_t place = token_place(token, transitions->shift);
 	struct transition *first = &transitions->table[place], *entry = probe(transitions, token, place);
 	struct transition transition = *entry;

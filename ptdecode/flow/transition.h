@@ -97,6 +97,9 @@ bool transitions_init(struct transitions *transitions, struct block_store *store
 void transitions_free(struct transitions *transitions);
 bool transitions_are_crowded(const struct transitions *transitions);
 
+/* Whether the table has outgrown the processor's nearer caches. */
+bool transitions_are_many(const struct transitions *transitions);
+
 /* Enlarges the table if that would help. */
 void transitions_tidy(struct transitions *transitions);
 

@@ -45,10 +45,6 @@ static void lower_stack(struct lane *lane)
 void walker_make_room(struct lane *lane)
 {
 	struct walker *walker = lane->walker;
-	/* There are more lanes than the processor's prefetcher can follow. */
-	for (size_t ahead = BURST; ahead < 4 * BURST; ahead += CACHE_LINE)
-		__builtin_prefetch(lane->next + ahead, 0, 2);
-
 	lower_stack(lane);
 	if (walker->cache->transitions.detail == FLOW_TOTALS)
 		return;
