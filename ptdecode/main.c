@@ -2,6 +2,7 @@
 #include <signal.h>
 
 #include "base/text.h"
+#include "ptdecode/flow/pages.h"
 #include "ptdecode/options.h"
 #include "ptdecode/output/format.h"
 
@@ -63,6 +64,7 @@ int main(int argc, char **argv)
 	if (r)
 		return r == OPTIONS_ANSWERED ? EXIT_DECODED : refuse(r, &error);
 
+	pages_back_heap();
 	AUTO(job_free) struct job job;
 	r = job_init(&job, &request);
 	if (r < 0)

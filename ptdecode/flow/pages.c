@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #include "ptdecode/flow/pages.h"
 
+#include <malloc.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/macro.h"
 
@@ -26,6 +28,21 @@ void pages_free(void *pages, size_t size)
 {
 	if (pages)
 		munmap(pages, ALIGN_UP(size, HUGE_PAGE_SIZE));
+}
+
+void pages_back_heap(void)
+{
+	enum {
+		HEAP_SIZE = 16 * HUGE_PAGE_SIZE
+	};
+	mallopt(M_MMAP_THRESHOLD, HEAP_SIZE / 2);
+	mallopt(M_TOP_PAD, HEAP_SIZE);
+
+	/* The heap has to grow for this, and keeps the padding. */
+	char *end = sbrk(0);
+	void *volatile block = malloc(HUGE_PAGE_SIZE);
+	free(block);
+	madvise(end, (size_t)((char *)sbrk(0) - end), MADV_HUGEPAGE);
 }
 
 void *arena_alloc(struct arena *arena, size_t size)

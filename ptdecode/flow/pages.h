@@ -13,6 +13,9 @@
 void *pages_alloc(size_t size);
 void pages_free(void *pages, size_t size);
 
+/* For the start of a program: has the next megabytes of malloc() come from huge pages too. */
+void pages_back_heap(void);
+
 /* Hands out pieces that are all freed together. All zeroes is an empty one. */
 struct arena {
 	void *newest; /* each page starts with a pointer to the one before */

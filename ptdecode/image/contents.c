@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/user.h>
 #include <zstd.h>
 
 #include "libptbuf/trace/crc32c.h"
@@ -145,6 +146,9 @@ static bool unpack(struct contents *contents, struct range *range)
 	const struct packed_range *packed = &range->packed;
 	pthread_mutex_lock(&contents->lock);
 	if (range->state == RANGE_PACKED && (contents->unpacker || (contents->unpacker = ZSTD_createDCtx()))) {
+		/* One call in place of a fault for each page. */
+		size_t lead = packed->offset % PAGE_SIZE;
+		madvise(contents->base + packed->offset - lead, lead + packed->size, MADV_POPULATE_WRITE);
 		size_t size = ZSTD_decompressDCtx(contents->unpacker, contents->base + packed->offset, packed->size,
 						  packed->frame, packed->frame_size);
 		atomic_store_explicit(&range->state, size == packed->size ? RANGE_READY : RANGE_DAMAGED,

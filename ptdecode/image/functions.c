@@ -7,7 +7,6 @@
 #include "ptdecode/image/image.h"
 #include "ptdecode/image/lines.h"
 #include "ptdecode/image/symbols.h"
-#include "ptdecode/input/search.h"
 
 struct named_function {
 	struct function public;
@@ -17,6 +16,7 @@ struct named_function {
 
 struct function_table {
 	VEC(struct named_function) functions;
+	uint64_t *starts;       /* theirs again, to search in few cache lines */
 	struct symbols symbols; /* only the names outlive the building */
 };
 
@@ -35,6 +35,7 @@ void function_table_free(struct function_table *table)
 	VEC_FREE(&table->symbols.owned_names);
 	VEC_FREE(&table->symbols.list);
 	VEC_FREE(&table->functions);
+	free(table->starts);
 	free(table);
 }
 DEFINE_CLEANUP(struct function_table *, function_table_free)
@@ -52,17 +53,6 @@ static int read_symbols(struct image *image, struct symbols *symbols)
 		       ?: symbols_read_plt(symbols, file)
 		       ?: symbols_read_eh_frame(symbols, file)
 		       ?: symbols_read_sections(symbols, file);
-}
-
-static int compare_symbols(const void *left, const void *right, void *is_perf_map)
-{
-	const struct symbol *a = left, *b = right;
-	if (a->start != b->start || a->kind != b->kind)
-		return COMPARE(a->start, b->start) ?: COMPARE(a->kind, b->kind);
-	if (!a->name || !b->name)
-		return COMPARE(b->end, a->end);
-	/* A JIT compiler reuses addresses, and its last word counts. */
-	return *(bool *)is_perf_map ? COMPARE(b->name, a->name) : symbols_compare_aliases(a, b);
 }
 
 static int add_function(struct function_table *table, const struct symbol *symbol, uint64_t start, uint64_t end)
@@ -105,8 +95,11 @@ static int cut(struct function_table *table)
 
 static struct function *find(const struct function_table *table, uint64_t address)
 {
-	size_t after = COUNT_UP_TO(table->functions.items, table->functions.count, public.start, address);
-	return &table->functions.items[after - 1].public;
+	/* The first starts at 0. No branch here depends on the address. */
+	size_t index = 0;
+	for (size_t left = table->functions.count; left > 1; left -= left / 2)
+		index += table->starts[index + left / 2] <= address ? left / 2 : 0;
+	return &table->functions.items[index].public;
 }
 
 static int compare_cold_names(const void *left, const void *right)
@@ -154,14 +147,14 @@ static struct function_table *build_table(struct image *image)
 	AUTO(function_table_freep) struct function_table *table = calloc(1, sizeof(*table));
 	if (!table || read_symbols(image, &table->symbols) < 0)
 		return NULL;
-	bool is_perf_map = image->kind == IMAGE_PERF_MAP;
-	if (table->symbols.list.count)
-		qsort_r(table->symbols.list.items, table->symbols.list.count, sizeof(struct symbol), compare_symbols,
-			&is_perf_map);
-	if (cut(table) < 0)
+	if (symbols_sort(&table->symbols, image->kind == IMAGE_PERF_MAP) < 0 || cut(table) < 0)
 		return NULL;
 
+	table->starts = reallocarray(NULL, table->functions.count, sizeof(*table->starts));
+	if (!table->starts)
+		return NULL;
 	VEC_FOREACH(function, &table->functions) {
+		table->starts[function - table->functions.items] = function->public.start;
 		function->public.index = image->store->function_count++;
 		function->public.image = image;
 		function->public.whole = &function->public;

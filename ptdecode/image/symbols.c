@@ -4,6 +4,7 @@
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 #include <errno.h>
+#include <limits.h>
 
 static int add(struct symbols *symbols, struct symbol symbol)
 {
@@ -26,6 +27,55 @@ int symbols_compare_aliases(const struct symbol *a, const struct symbol *b)
 		       ?: COMPARE(a->unit != 0, b->unit != 0)
 		       ?: COMPARE(strlen(a->name), strlen(b->name))
 		       ?: strcmp(a->name, b->name);
+}
+
+static int compare_at_same_start(const void *left, const void *right, void *is_perf_map)
+{
+	const struct symbol *a = left, *b = right;
+	if (a->kind != b->kind)
+		return COMPARE(a->kind, b->kind);
+	if (!a->name || !b->name)
+		return COMPARE(b->end, a->end);
+	/* A JIT compiler reuses addresses, and its last word counts. */
+	return *(bool *)is_perf_map ? COMPARE(b->name, a->name) : symbols_compare_aliases(a, b);
+}
+
+/* By radix: qsort() on a large program's symbols would be a tenth of a short decode. */
+static int sort_by_start(struct symbols *symbols)
+{
+	uint64_t varying = 0;
+	VEC_FOREACH(symbol, &symbols->list)
+		varying |= symbol->start ^ symbols->list.items->start;
+
+	typeof(symbols->list) sorted = { 0 };
+	if (!VEC_RESERVE(&sorted, symbols->list.count))
+		return -ENOMEM;
+	sorted.count = symbols->list.count;
+	for (unsigned shift = 0; varying; shift += CHAR_BIT, varying >>= CHAR_BIT) {
+		size_t places[UINT8_MAX + 2] = { 0 };
+		VEC_FOREACH(symbol, &symbols->list)
+			places[(uint8_t)(symbol->start >> shift) + 1]++;
+		for (size_t digit = 1; digit <= UINT8_MAX; digit++)
+			places[digit] += places[digit - 1];
+		VEC_FOREACH(symbol, &symbols->list)
+			sorted.items[places[(uint8_t)(symbol->start >> shift)]++] = *symbol;
+		sorted = TAKE_AND_SET(symbols->list, sorted);
+	}
+	VEC_FREE(&sorted);
+	return 0;
+}
+
+int symbols_sort(struct symbols *symbols, bool is_perf_map)
+{
+	if (sort_by_start(symbols) < 0)
+		return -ENOMEM;
+	struct symbol *items = symbols->list.items;
+	for (size_t first = 0, end; first < symbols->list.count; first = end) {
+		for (end = first + 1; end < symbols->list.count && items[end].start == items[first].start;)
+			end++;
+		qsort_r(items + first, end - first, sizeof(*items), compare_at_same_start, &is_perf_map);
+	}
+	return 0;
 }
 
 int symbols_read_table(struct symbols *symbols, const struct elf_file *file, const char *name)

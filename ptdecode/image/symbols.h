@@ -36,5 +36,8 @@ int symbols_read_plt(struct symbols *symbols, const struct elf_file *file);
 /* Lines of "START SIZE name", as JIT compilers write them for perf. */
 int symbols_read_perf_map(struct symbols *symbols, struct contents *contents);
 
+/* By start, and then with the one that stands first. */
+int symbols_sort(struct symbols *symbols, bool is_perf_map);
+
 /* Negative when `a` is the name that people would know the function by. */
 int symbols_compare_aliases(const struct symbol *a, const struct symbol *b);
