@@ -50,16 +50,10 @@ static bool is_among(const char *name, const char *const *patterns)
 	return false;
 }
 
-enum function_role function_role(const struct function *function)
+static enum function_role role_of_symbol(const char *symbol)
 {
-	const char *symbol = function->kind == FUNCTION_NAMED ? function_symbol(function) : NULL;
-	if (!symbol)
-		return ROLE_ORDINARY;
 	if (strcmp(symbol, "_start") == 0)
 		return ROLE_THREAD_START;
-
-	if (strstr(symbol, "9panicking") && is_among(function_name(function), panic_names))
-		return ROLE_PANIC;
 
 	symbol += strspn(symbol, "_");
 	if (strncmp(symbol, "GI_", strlen("GI_")) == 0)
@@ -68,6 +62,26 @@ enum function_role function_role(const struct function *function)
 		if (is_among(symbol, symbols[role]))
 			return role;
 	return ROLE_ORDINARY;
+}
+
+static bool may_panic(const char *symbol)
+{
+	return strstr(symbol, "9panicking");
+}
+
+enum function_role function_role(const struct function *function)
+{
+	if (function->kind != FUNCTION_NAMED)
+		return ROLE_ORDINARY;
+	const char *symbol = function_symbol(function);
+	return may_panic(symbol) && is_among(function_name(function), panic_names) ? ROLE_PANIC
+										   : role_of_symbol(symbol);
+}
+
+bool function_is_surely_ordinary(const struct function *function)
+{
+	const char *symbol = function_symbol(function);
+	return function->kind != FUNCTION_NAMED || (!may_panic(symbol) && role_of_symbol(symbol) == ROLE_ORDINARY);
 }
 
 bool function_is_runtime(const struct function *function)

@@ -23,6 +23,9 @@ enum function_role {
 
 enum function_role function_role(const struct function *function);
 
+/* False for each function with another role, and for a few without. Any thread may ask. */
+bool function_is_surely_ordinary(const struct function *function);
+
 /* Whether the function is in libc, the loader, the vdso or a compiler's support library. */
 bool function_is_runtime(const struct function *function);
 bool function_is_in_loader(const struct function *function);

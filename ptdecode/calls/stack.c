@@ -388,6 +388,21 @@ int stacks_hops(struct stacks *stacks, const struct flow_hop *hops, size_t count
 	return stacks->failure;
 }
 
+bool stacks_hop_is_routine(const struct flow_hop *hop)
+{
+	const struct flow_block *from = hop->from;
+	const struct function *function = hop->to_function;
+	enum flow_branch branch = hop->branched ? from->branch : FLOW_NO_BRANCH;
+	if (branch == FLOW_RETURN)
+		return true;
+	if (branch == FLOW_FAR || !function || !function_is_surely_ordinary(function->whole))
+		return false;
+	if (branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL)
+		return hop->to_entry && from->end - from->mapping->bias < from->function->end;
+	return branch != FLOW_INDIRECT_JUMP || function->whole == from->function->whole ||
+	       (hop->to_entry && function->whole == function);
+}
+
 int stacks_block(struct stacks *stacks, const struct flow_block *block)
 {
 	struct thread_state *thread = stacks->current;

@@ -96,6 +96,9 @@ int stacks_event(struct stacks *stacks, const struct flow_event *event);
 int stacks_hops(struct stacks *stacks, const struct flow_hop *hops, size_t count);
 int stacks_block(struct stacks *stacks, const struct flow_block *block);
 
+/* A sink's `is_routine`, where no observer minds the calls of ordinary functions that returned. */
+flow_hop_test stacks_hop_is_routine;
+
 /* Leaves every frame that is left. */
 int stacks_finish(struct stacks *stacks);
 

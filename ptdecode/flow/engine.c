@@ -75,7 +75,7 @@ static bool make_caches(struct engine *engine)
 	if (engine->store &&
 	    (plan->options.engine == FLOW_ENGINE_LIBIPT ||
 	     (graph_init(&engine->cache.graph, engine->store, plan->detail != FLOW_TOTALS, plan->wants_functions) &&
-	      transitions_init(&engine->cache.transitions, engine->store, plan->detail))))
+	      transitions_init(&engine->cache.transitions, engine->store, plan))))
 		return true;
 	block_store_unref(engine_retire(engine));
 	return false;

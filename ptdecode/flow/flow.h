@@ -79,6 +79,8 @@ struct flow_hop {
 	bool to_entry; /* `to` is to_function's first address */
 };
 
+typedef bool flow_hop_test(const struct flow_hop *hop);
+
 /* One turn of one thread in one space. A long turn comes as several runs. */
 struct flow_run {
 	const struct trace_thread *thread;
@@ -174,6 +176,11 @@ struct flow_sink {
 	enum flow_detail detail;
 	bool wants_functions; /* implied by FLOW_CALLS */
 	bool wants_time;      /* within runs, at FLOW_CALLS and FLOW_BLOCKS */
+	/*
+	 * For a sink that only wants to know which calls are open. Where a call, its return and every hop between them
+	 * are routine, they may be left out, and their instructions go to the next hop. Any thread may call it.
+	 */
+	flow_hop_test *is_routine;
 	void *context;
 
 	/* Any may be NULL. Hops, blocks and events belong to the last run announced. */

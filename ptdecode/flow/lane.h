@@ -18,7 +18,7 @@
 enum {
 	VECTOR_LANES = 8,
 	MAX_LANES = 4 * VECTOR_LANES,
-	BURST = 256, /* steps that a lane may take between two checks of its stack and log */
+	BURST = MAX_STRIDE, /* steps that a lane may take between two checks of its stack and log */
 	MOST_BITS_TO_REFILL = 31 - 2 * SHORT_TNT_BITS,
 
 	RETURN_STACK_DEPTH = 64, /* the CPU's; older return addresses are forgotten */

@@ -6,10 +6,9 @@
 /* The narrator has to know what ran since the last hop, so the steps after that are dropped and told instead. */
 static uint32_t keep_to_last_hop(struct walker *walker, const struct step *steps, uint32_t count)
 {
-	const struct fast_cache *cache = walker->cache;
-	const uint64_t *passages = cache->transitions.passages;
+	const uint64_t *passages = walker->cache->transitions.passages;
 	struct narrator *narrator = &walker->narrator;
-	narrator->last_block = cache->graph.blocks[passage_at(passages, steps[count - 1].passage)->last_node];
+	narrator->last_block = *passage_last_block(passage_at(passages, steps[count - 1].passage));
 
 	uint32_t trailing = 0;
 	for (; count; count--) {
@@ -26,7 +25,7 @@ static void add_stride(struct walker *walker, uint32_t count)
 {
 	struct transcript *out = walker->narrator.out;
 	struct stride stride = { transcript_position(out), out->steps.count, count, walker->narrator.unreported };
-	if (walker->cache->transitions.detail == FLOW_CALLS)
+	if (walker->cache->transitions.plan->detail == FLOW_CALLS)
 		stride.step_count = keep_to_last_hop(walker, out->steps.items + out->steps.count, count);
 
 	out->passages = walker->cache->transitions.passages;

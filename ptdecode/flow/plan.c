@@ -96,6 +96,7 @@ void plan_init(struct plan *plan, struct trace *trace, const struct spaces *spac
 		.detail = sink->detail,
 		.wants_functions = sink->detail == FLOW_CALLS || (sink->wants_functions && sink->detail != FLOW_TOTALS),
 		.wants_time = sink->wants_time && sink->detail >= FLOW_CALLS && setup->has_time,
+		.is_routine = sink->is_routine,
 	};
 	if (!options->to_time)
 		plan->options.to_time = UINT64_MAX;

@@ -15,6 +15,7 @@ struct plan {
 	enum flow_detail detail;
 	bool wants_functions;
 	bool wants_time;
+	flow_hop_test *is_routine;
 	struct pt_config libipt; /* but for the bytes */
 };
 

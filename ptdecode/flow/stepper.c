@@ -112,7 +112,7 @@ INLINE void run(const struct transitions *transitions, struct lane *lanes, size_
 
 void lanes_run(struct fast_cache *cache, struct lane *lanes, size_t count)
 {
-	if (cache->transitions.detail == FLOW_TOTALS)
+	if (cache->transitions.plan->detail == FLOW_TOTALS)
 		run(&cache->transitions, lanes, count, false);
 	else
 		run(&cache->transitions, lanes, count, true);

@@ -320,11 +320,13 @@ struct squad {
 
 #define EACH_GROUP(group, squad) for (struct group * (group) = (squad).first; (group) < (squad).end; (group)++)
 
-INLINE void start_step(const struct loop *loop, struct squad squad, unsigned round)
+INLINE void start_step(const struct loop *loop, struct squad squad, unsigned round, bool logs)
 {
 	EACH_GROUP(group, squad) {
 		/* There are more lanes than the processor's prefetcher can follow. */
 		__builtin_prefetch((const char *)group->next.at[round % VECTOR_LANES] + 3 * CACHE_LINE);
+		if (logs)
+			__builtin_prefetch((const char *)group->log.at[round % VECTOR_LANES] + 2 * CACHE_LINE, 1);
 		read_trace(group);
 	}
 	EACH_GROUP(group, squad)
@@ -365,7 +367,7 @@ INLINE void run(const struct loop *shared, struct group *groups, struct lane *la
 		if (turn >= 2)
 			finish_step(&loop, shared, squad, detail);
 		if (turn < 2 * BURST)
-			start_step(&loop, squad, turn / 2);
+			start_step(&loop, squad, turn / 2, detail != FLOW_TOTALS);
 		squad = TAKE_AND_SET(other, squad);
 	}
 }
@@ -393,9 +395,9 @@ AVX2 void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t co
 		group->busy.of[i % VECTOR_LANES] = i < count ? UINT32_MAX : 0;
 	}
 
-	if (cache->transitions.detail == FLOW_TOTALS)
+	if (cache->transitions.plan->detail == FLOW_TOTALS)
 		run(&loop, groups, lanes, group_count, FLOW_TOTALS);
-	else if (cache->transitions.detail == FLOW_CALLS)
+	else if (cache->transitions.plan->detail == FLOW_CALLS)
 		run(&loop, groups, lanes, group_count, FLOW_CALLS);
 	else
 		run(&loop, groups, lanes, group_count, FLOW_COUNTS);

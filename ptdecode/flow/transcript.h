@@ -20,6 +20,10 @@ struct transcript_run {
 	size_t first_mark;
 };
 
+enum {
+	MAX_STRIDE = 256 /* in steps */
+};
+
 /* Steps that stand together, with no event among them. At FLOW_CALLS the last one has a hop. */
 struct stride {
 	size_t position;

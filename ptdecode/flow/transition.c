@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/macro.h"
-#include "ptdecode/flow/narrator.h"
 #include "ptdecode/flow/pages.h"
 
 enum {
@@ -15,25 +14,16 @@ enum {
 	/* In 64-bit words. */
 	PASSAGE_ROOM = 8 << 20,
 	CROWDED_PASSAGES = PASSAGE_ROOM / 8 * 5,
-	MAX_PASSAGE = 1 + MAX_MOVES * sizeof(struct flow_hop) / sizeof(uint64_t),
+	MAX_PASSAGE = 2 + MAX_MOVES * sizeof(struct flow_hop) / sizeof(uint64_t),
 };
 
-/* The blocks that a token passes. */
-struct route {
-	struct move {
-		node_id from;
-		node_id to; /* NO_NODE for a return whose call came before the route */
-		bool taken;
-	} moves[MAX_MOVES];
-	unsigned count;
-};
-
-bool transitions_init(struct transitions *transitions, struct block_store *store, enum flow_detail detail)
+bool transitions_init(struct transitions *transitions, struct block_store *store, const struct plan *plan)
 {
+	enum flow_detail detail = plan->detail;
 	*transitions = (struct transitions){
 		.table = pages_alloc(MAX_TABLE_SIZE * sizeof(struct transition)),
 		.shift = 32 - __builtin_ctz(FIRST_TABLE_SIZE),
-		.detail = detail,
+		.plan = plan,
 		.passages = detail == FLOW_TOTALS
 				    ? NULL
 				    : block_store_table(store, STORE_PASSAGES, PASSAGE_ROOM * sizeof(uint64_t)),
@@ -163,6 +153,7 @@ static void find_route(struct walk *walk, struct transition *transition, struct 
 			continue;
 
 		route->count = count;
+		route->ends_with_tip = walk->used & USED_TIP;
 		memcpy(transition->stack, walk->pushed, sizeof(transition->stack));
 		transition->stack[walk->depth] = walk->at;
 		transition->effect = (struct effect){
@@ -172,57 +163,6 @@ static void find_route(struct walk *walk, struct transition *transition, struct 
 			.used = (uint8_t)walk->used,
 		};
 	}
-}
-
-/* Each of these fills a passage and returns the size of its items. */
-static size_t note_moves(struct passage *passage, const struct route *route)
-{
-	uint32_t *moves = (uint32_t *)passage->items;
-	for (unsigned i = 0; i < route->count; i++)
-		moves[passage->count++] = route->moves[i].from << 1 | route->moves[i].taken;
-	return route->count * sizeof(*moves);
-}
-
-static size_t note_blocks(struct passage *passage, const struct route *route, const struct graph *graph)
-{
-	struct flow_block **blocks = (struct flow_block **)passage->items;
-	for (unsigned i = 0; i < route->count; i++)
-		blocks[passage->count++] = graph->blocks[route->moves[i].from];
-	return route->count * sizeof(*blocks);
-}
-
-static size_t note_hops(struct passage *passage, const struct route *route, const struct graph *graph,
-			const struct space *space)
-{
-	struct flow_hop *hops = (struct flow_hop *)passage->items;
-	unsigned instructions = 0;
-	for (const struct move *move = route->moves; move < route->moves + route->count; move++) {
-		struct flow_block *block = graph->blocks[move->from];
-		struct flow_hop *hop = &hops[passage->count];
-		uint64_t to = graph->nodes[move->to].ip;
-		instructions += block->instructions;
-		if (hop_describe(hop, block, move->taken ? BRANCHED : FELL_THROUGH, to, space)) {
-			hop->instructions = TAKE_AND_SET(instructions, 0);
-			passage->count++;
-		}
-		passage->returns = move->to == NO_NODE;
-		passage->last_node = move->from;
-	}
-	passage->trailing_instructions = (uint8_t)instructions;
-	return passage->count * sizeof(*hops);
-}
-
-static uint32_t add_passage(struct transitions *transitions, const struct graph *graph, const struct space *space,
-			    const struct route *route)
-{
-	uint32_t index = transitions->passages_used;
-	struct passage *passage = passage_at(transitions->passages, index);
-	*passage = (struct passage){ 0 };
-	size_t size = transitions->detail == FLOW_COUNTS  ? note_moves(passage, route)
-		      : transitions->detail == FLOW_CALLS ? note_hops(passage, route, graph, space)
-							  : note_blocks(passage, route, graph);
-	transitions->passages_used += ALIGN_UP(sizeof(*passage) + size, sizeof(uint64_t)) / sizeof(uint64_t);
-	return index;
 }
 
 static bool work_out(struct transitions *transitions, struct graph *graph, const struct viewpoint *viewpoint,
@@ -241,8 +181,11 @@ static bool work_out(struct transitions *transitions, struct graph *graph, const
 	if (!route.count || transitions->passages_used + 2 * MAX_PASSAGE > PASSAGE_ROOM)
 		return false;
 
-	if (transitions->passages)
-		ret->passage = add_passage(transitions, graph, viewpoint->space, &route);
+	if (transitions->passages) {
+		ret->passage = transitions->passages_used;
+		transitions->passages_used += passage_write(passage_at(transitions->passages, ret->passage),
+							    transitions->plan, graph, viewpoint->space, &route);
+	}
 	return true;
 }
 

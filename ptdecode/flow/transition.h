@@ -48,7 +48,6 @@ static inline bool can_be_salted(uint64_t ip)
 }
 
 enum {
-	MAX_PUSHES = 2,
 	MAX_PEAK = 4,
 	USED_TIP = 0x80,
 };
@@ -72,7 +71,7 @@ struct transitions {
 	uint32_t shift; /* from a hash to its place */
 	uint32_t count;
 
-	enum flow_detail detail;
+	const struct plan *plan;
 	uint64_t *passages; /* the block store's */
 	uint32_t passages_used;
 };
@@ -93,7 +92,7 @@ static inline bool transition_is_for(const struct transition *transition, struct
 }
 
 /* False when memory ran out; transitions_free() is still due. */
-bool transitions_init(struct transitions *transitions, struct block_store *store, enum flow_detail detail);
+bool transitions_init(struct transitions *transitions, struct block_store *store, const struct plan *plan);
 void transitions_free(struct transitions *transitions);
 bool transitions_are_crowded(const struct transitions *transitions);
 

@@ -46,7 +46,7 @@ void walker_make_room(struct lane *lane)
 {
 	struct walker *walker = lane->walker;
 	lower_stack(lane);
-	if (walker->cache->transitions.detail == FLOW_TOTALS)
+	if (walker->cache->transitions.plan->detail == FLOW_TOTALS)
 		return;
 
 	lane_settle(lane);

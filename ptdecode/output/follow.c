@@ -24,6 +24,7 @@ static int scout_callers(struct job *job, struct stacks **ret)
 	whole.from_time = whole.to_time = 0;
 	struct flow_sink sink = stacks_sink(*ret, false);
 	sink.run = scout_run;
+	sink.is_routine = stacks_hop_is_routine;
 	return job_look(job, &whole, &sink);
 }
 

@@ -406,6 +406,7 @@ int story_tell(struct story *ret, struct job *job, size_t steps, bool is_extra_p
 	options.from_time = 0;
 	struct flow_sink sink = {
 		.detail = FLOW_CALLS,
+		.is_routine = stacks_hop_is_routine,
 		.context = &survey,
 		.run = survey_run,
 		.event = survey_event,
