@@ -37,7 +37,6 @@ struct lookup {
 	struct token token;
 	const struct transition *entry;
 	uint32_t tip_size;
-	uint64_t salt;
 };
 
 /* The rule for the lane's next packet, or one that does nothing. */
@@ -56,16 +55,19 @@ INLINE bool refill(struct lane *lane, bool has_room)
 }
 
 /* There is no test for the segment's end: the PSB that follows every segment stops the lane. */
-INLINE void look_ahead(const struct transitions *transitions, struct lane *lane, struct lookup *lookup)
+INLINE void read_tnts(struct lane *lane)
 {
 	refill(lane, refill(lane, lane->bit_count <= MOST_BITS_TO_REFILL));
+}
 
+INLINE void find_token(const struct transitions *transitions, struct lane *lane, struct lookup *lookup)
+{
 	const struct packet_rule *rule = rule_if(lane, lane->bit_count <= TOKEN_BITS);
 	uint64_t payload = (uint64_t)((int64_t)(load_64(lane->next) << 8) >> 16);
 	lane->last_ip ^= (lane->last_ip ^ payload) & rule->ip_mask;
 
 	uint32_t bits = (lane->bits >> 1 | 1U << 31) >> (31 - MIN(lane->bit_count, TOKEN_BITS));
-	lookup->token = (struct token){ (lane->last_ip ^ lookup->salt) & -(rule->ip_mask & 1),
+	lookup->token = (struct token){ (lane->last_ip ^ lane->walker->viewpoint.salt) & -(rule->ip_mask & 1),
 					*lane->top << KEY_NODE_SHIFT | bits };
 	lookup->tip_size = rule->tip_size;
 	lookup->entry = &transitions->table[token_place(lookup->token, transitions->shift)];
@@ -84,28 +86,25 @@ INLINE void take(struct lane *lane, const struct transition *transition, uint32_
 		*lane->log++ = (struct step){ transition->passage, *lane->top };
 }
 
+/* Each stage of a step is one long chain, so it is taken for all lanes before the next. */
 INLINE void run(const struct transitions *transitions, struct lane *lanes, size_t count, bool logs)
 {
 	struct lookup lookups[MAX_LANES];
-	for (size_t i = 0; i < count; i++) {
-		lookups[i].salt = lanes[i].walker->viewpoint.salt;
-		look_ahead(transitions, &lanes[i], &lookups[i]);
-	}
-
 	for (unsigned round = 0; round < BURST; round++) {
-		struct lookup *lookup = lookups;
-		for (struct lane *lane = lanes; lane < lanes + count; lane++, lookup++) {
-			const struct transition *transition = lookup->entry;
-			if (LIKELY(transition_is_for(transition, lookup->token)) ||
-			    (transition = walker_transition(lane->walker, lookup->token))) {
-				take(lane, transition, lookup->tip_size, logs);
-			} else {
-				walker_step(lane);
-				if (lane->walker->state != WALKING)
-					return;
-				lookup->salt = lane->walker->viewpoint.salt;
+		for (size_t i = 0; i < count; i++)
+			read_tnts(&lanes[i]);
+		for (size_t i = 0; i < count; i++)
+			find_token(transitions, &lanes[i], &lookups[i]);
+		for (size_t i = 0; i < count; i++) {
+			const struct transition *transition = lookups[i].entry;
+			if (LIKELY(transition_is_for(transition, lookups[i].token)) ||
+			    (transition = walker_transition(lanes[i].walker, lookups[i].token))) {
+				take(&lanes[i], transition, lookups[i].tip_size, logs);
+				continue;
 			}
-			look_ahead(transitions, lane, lookup);
+			walker_step(&lanes[i]);
+			if (lanes[i].walker->state != WALKING)
+				return;
 		}
 	}
 }

@@ -45,7 +45,7 @@ struct group {
 	union narrow busy;         /* all ones, or none in a lane that only fills the group up and stays where it is */
 
 	/* What one stage of a step leaves for the next. */
-	words low, high; /* the next eight bytes of trace */
+	words low, high; /* what the TNTs left of eight bytes of trace */
 	words has_two_tnts;
 	words tip_size;
 	union narrow tip_low, tip_high, key;
@@ -57,7 +57,6 @@ struct loop {
 	const char *table;
 	char *walkers;
 	unsigned shift;
-	bool waits_for_memory;
 };
 
 static void load_lane(const struct loop *loop, struct group *group, unsigned i, const struct lane *lane)
@@ -168,16 +167,10 @@ INLINE words replace_low_bits(words old, words new, words count)
 	return (old & kept) | (new & ~kept);
 }
 
-INLINE void read_trace(struct group *group)
-{
-	__m256i first = load_four(group->next.at), second = load_four(group->next.at + 4);
-	group->low = EVEN_WORDS(first, second);
-	group->high = ODD_WORDS(first, second);
-}
-
 INLINE void read_tnts(struct group *group)
 {
-	words low = group->low, high = group->high;
+	__m256i first = load_four(group->next.at), second = load_four(group->next.at + 4);
+	words low = EVEN_WORDS(first, second), high = ODD_WORDS(first, second);
 	words has_room = (signed_words)group->bit_count.all <= MOST_BITS_TO_REFILL;
 	words has_one = refill(group, low & 0xff & has_room);
 	group->has_two_tnts = refill(group, low >> 8 & 0xff & has_one);
@@ -327,18 +320,15 @@ INLINE void start_step(const struct loop *loop, struct squad squad, unsigned rou
 		__builtin_prefetch((const char *)group->next.at[round % VECTOR_LANES] + 3 * CACHE_LINE);
 		if (logs)
 			__builtin_prefetch((const char *)group->log.at[round % VECTOR_LANES] + 2 * CACHE_LINE, 1);
-		read_trace(group);
+		read_tnts(group);
+	}
+	EACH_GROUP(group, squad) {
+		read_tip(group);
+		find_tokens(loop, group);
 	}
 	EACH_GROUP(group, squad)
-		read_tnts(group);
-	EACH_GROUP(group, squad)
-		read_tip(group);
-	EACH_GROUP(group, squad)
-		find_tokens(loop, group);
-	if (loop->waits_for_memory)
-		EACH_GROUP(group, squad)
-			EACH_LANE(i)
-				__builtin_prefetch(entry_of(loop, group, i));
+		EACH_LANE(i)
+			__builtin_prefetch(entry_of(loop, group, i));
 }
 
 INLINE void finish_step(const struct loop *loop, const struct loop *shared, struct squad squad, enum flow_detail detail)
@@ -348,9 +338,8 @@ INLINE void finish_step(const struct loop *loop, const struct loop *shared, stru
 		if (UNLIKELY(missed))
 			resolve_misses(shared, group, squad.lanes + (group - squad.first) * VECTOR_LANES, missed,
 				       detail != FLOW_TOTALS);
-	}
-	EACH_GROUP(group, squad)
 		apply_effects(group);
+	}
 	EACH_GROUP(group, squad)
 		arrive(loop, group, detail);
 }
@@ -360,7 +349,7 @@ INLINE void run(const struct loop *shared, struct group *groups, struct lane *la
 		enum flow_detail detail)
 {
 	const struct loop loop = *shared;
-	size_t split = loop.waits_for_memory ? count / 2 : count;
+	size_t split = transitions_are_many(&lanes->walker->cache->transitions) ? count / 2 : count;
 	struct squad squad = { groups, groups + split, lanes };
 	struct squad other = { squad.end, groups + count, lanes + split * VECTOR_LANES };
 	for (unsigned turn = 0; turn < 2 * BURST + 2; turn++) {
@@ -378,7 +367,6 @@ AVX2 void lanes_run_avx2(struct fast_cache *cache, struct lane *lanes, size_t co
 		.table = (const char *)cache->transitions.table,
 		.walkers = (char *)cache->walkers,
 		.shift = cache->transitions.shift,
-		.waits_for_memory = transitions_are_many(&cache->transitions),
 	};
 	struct step unused_step;
 	struct group groups[MAX_LANES / VECTOR_LANES];
