@@ -49,6 +49,15 @@ check_stacks() {
 	decoded_stacks "$path" >decoded
 	assert_equal "$(wc -l <expected)" "$2"
 	diff expected decoded
+	check_reports
+}
+
+# The fast engine leaves calls that returned out of the report's first pass, and libipt does not.
+check_reports() {
+	local time
+	for time in $(ptdecode trace.bin --format calls | awk '$3 ~ /^marker/ && marks++ % 3 == 0 { print $1 }'); do
+		diff <(ptdecode trace.bin --json --time ",$time") <(ptdecode trace.bin --json --time ",$time" --engine libipt)
+	done
 }
 
 @test "stacks are true through PLT and ifunc stubs, signals, longjmp, swapcontext and fork, at -O0" {

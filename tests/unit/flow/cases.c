@@ -14,6 +14,7 @@ enum {
 #define CODE(...) ((struct code){ (const uint8_t[]){ __VA_ARGS__ }, sizeof((const uint8_t[]){ __VA_ARGS__ }), BASE })
 #define NOP 0x90
 #define RET 0xc3
+#define JZ_NEXT 0x74, 0x00
 #define JMP_RAX 0xff, 0xe0
 #define CALL_RAX 0xff, 0xd0
 #define SYSCALL 0x0f, 0x05
@@ -96,6 +97,31 @@ static void an_interrupt_cuts_a_block(void **state)
 	end_at(begin(*state), 2);
 	decode(*state, CODE(NOP, NOP, NOP, RET));
 	ASSERT_FLOW(*state, 0, 1);
+}
+
+/* The fast engine reads both TNTs before it finds that the jump needs a TIP. */
+static void put_tip_after_two_tnts(struct encoder *out, unsigned first_count, unsigned second_count)
+{
+	put_tnt(out, 0, first_count);
+	put_tnt(out, 0, second_count);
+	put_address(out, TIP, BASE + 6);
+	end_at(out, 10);
+}
+#define BRANCHES_AROUND_A_JUMP CODE(JZ_NEXT, JZ_NEXT, JMP_RAX, JZ_NEXT, JZ_NEXT, RET)
+
+static void a_tip_may_be_deferred_behind_one_tnt(void **state)
+{
+	put_tip_after_two_tnts(begin(*state), 1, 3);
+	decode(*state, BRANCHES_AROUND_A_JUMP);
+	ASSERT_FLOW(*state, 0, 2, 4, 6, 8);
+	assert_int_equal(((struct fixture *)*state)->seen.summary.libipt_segments, 0);
+}
+
+static void a_tip_is_never_deferred_behind_two(void **state)
+{
+	put_tip_after_two_tnts(begin(*state), 3, 1);
+	decode(*state, BRANCHES_AROUND_A_JUMP);
+	only_gap(*state, FLOW_GAP_BAD_TRACE);
 }
 
 static void no_instruction_is_told_twice_at_a_psb(void **state)
@@ -390,6 +416,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		CASE(an_interrupt_cuts_a_block),
+		CASE(a_tip_may_be_deferred_behind_one_tnt),
+		CASE(a_tip_is_never_deferred_behind_two),
 		CASE(no_instruction_is_told_twice_at_a_psb),
 		CASE(nothing_is_claimed_past_the_last_packet),
 		CASE(an_overflow_may_end_at_a_psb),

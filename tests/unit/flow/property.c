@@ -114,12 +114,94 @@ static void the_engines_agree_on_corrupt_traces(void **state UNUSED)
 	assert_true(gaps >= seed_count());
 }
 
+/* A stack of return addresses, and a digest of what it held at each hop that is not routine and at each event. */
+struct open_calls {
+	VEC(uint64_t) returns;
+	uint64_t instructions;
+	uint64_t digest;
+	uint64_t hops;
+};
+
+static bool is_routine(const struct flow_hop *hop)
+{
+	return hop->from->branch == FLOW_RETURN || (hop->from->branch != FLOW_FAR && hop->to % 16);
+}
+
+static void mix(struct open_calls *calls, uint64_t value)
+{
+	calls->digest = calls->digest * 1000003 + value;
+}
+
+static int digest_stack(void *context, const struct flow_event *event UNUSED)
+{
+	struct open_calls *calls = context;
+	mix(calls, calls->instructions);
+	VEC_FOREACH(address, &calls->returns)
+		mix(calls, *address);
+	return 0;
+}
+
+static int follow_calls(void *context, const struct flow_hop *hops, size_t count)
+{
+	struct open_calls *calls = context;
+	calls->hops += count;
+	for (const struct flow_hop *hop = hops; hop < hops + count; hop++) {
+		enum flow_branch branch = hop->branched ? hop->from->branch : FLOW_NO_BRANCH;
+		calls->instructions += hop->instructions;
+		if (branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL)
+			assert_true(VEC_PUSH(&calls->returns, hop->from->end));
+		else if (branch != FLOW_RETURN && calls->returns.count)
+			*VEC_LAST(&calls->returns) += hop->to << 32; /* a jump leaves its mark on the frame */
+		else if (calls->returns.count && (uint32_t)*VEC_LAST(&calls->returns) == hop->to)
+			calls->returns.count--;
+		else
+			mix(calls, hop->to);
+		if (hop->to && !is_routine(hop))
+			digest_stack(calls, NULL);
+	}
+	return 0;
+}
+
+static struct open_calls open_calls_of(const struct subject *subject, flow_hop_test *test)
+{
+	struct open_calls calls = { 0 };
+	struct flow_sink sink = {
+		.detail = FLOW_CALLS, .is_routine = test, .context = &calls, .hops = follow_calls, .event = digest_stack
+	};
+	struct flow_summary summary;
+	struct ptbuf_error error;
+	assert_int_equal(flow_decode(subject->trace, subject->spaces, &(struct flow_options){ .jobs = 1 }, &sink,
+				     &summary, &error),
+			 0);
+	VEC_FREE(&calls.returns);
+	return calls;
+}
+
+static void leaving_out_routine_calls_keeps_the_open_ones(void **state UNUSED)
+{
+	uint64_t left_out = 0;
+	for (uint32_t seed = 1; seed <= seed_count(); seed++) {
+		struct machine_run run;
+		struct subject subject;
+		machine_run(seed, features_of(seed, FAST_FEATURES), INSTRUCTIONS, &run);
+		open_run(&subject, &run);
+		struct open_calls whole = open_calls_of(&subject, NULL), skimmed = open_calls_of(&subject, is_routine);
+		if (skimmed.digest != whole.digest || skimmed.instructions != run.ips.count)
+			fail_msg("seed %u: the open calls differ", seed);
+		left_out += whole.hops - skimmed.hops;
+		subject_close(&subject);
+		machine_run_free(&run);
+	}
+	assert_true(left_out >= seed_count());
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_fast_engine_follows_the_model_unaided),
 		cmocka_unit_test(both_engines_follow_the_model_through_overflows_and_transactions),
 		cmocka_unit_test(the_engines_agree_on_corrupt_traces),
+		cmocka_unit_test(leaving_out_routine_calls_keeps_the_open_ones),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
