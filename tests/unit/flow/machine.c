@@ -239,7 +239,7 @@ static void execute(struct machine *machine, const struct slot *slot)
 		machine->pc = slot->target;
 		break;
 	case RETURN:
-		if (!machine->return_depth || pick(machine, 200) == 0) {
+		if (!machine->return_depth || pick(machine, 40) == 0) {
 			emit(machine, TIP, go_anywhere(machine));
 			break;
 		}

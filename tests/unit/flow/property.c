@@ -183,7 +183,7 @@ static void leaving_out_routine_calls_keeps_the_open_ones(void **state UNUSED)
 	for (uint32_t seed = 1; seed <= seed_count(); seed++) {
 		struct machine_run run;
 		struct subject subject;
-		machine_run(seed, features_of(seed, FAST_FEATURES), INSTRUCTIONS, &run);
+		machine_run(seed, features_of(seed, FAST_FEATURES), 8 * INSTRUCTIONS, &run);
 		open_run(&subject, &run);
 		struct open_calls whole = open_calls_of(&subject, NULL), skimmed = open_calls_of(&subject, is_routine);
 		if (skimmed.digest != whole.digest || skimmed.instructions != run.ips.count)
