@@ -9,8 +9,8 @@ enum {
 };
 
 struct sieve {
-	const uint8_t
-		*next;      /* a packet; afterwards the first that was left, which is past `end` if one was cut short */
+	/* A packet; afterwards the first that was left, which is past `end` if one was cut short. */
+	const uint8_t *next;
 	const uint8_t *end; /* a PSB */
 	bool drops_timing;  /* false stops at an MTC or CYC */
 
