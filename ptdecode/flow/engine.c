@@ -117,6 +117,7 @@ static void decode_fast(struct engine *engine, struct transcript *const *transcr
 		else
 			lanes_run(&engine->cache, lanes, busy);
 	}
+	transitions_seal(&engine->cache.transitions);
 }
 
 static int decode_the_hard_way(struct engine *engine, struct transcript *transcript)

@@ -7,7 +7,10 @@
 #include "base/macro.h"
 #include "ptdecode/input/search.h"
 
-/* A copy of fixed size has no branch to mispredict, and these are nearly always enough. */
+/*
+ * A copy of fixed size has no branch to mispredict, and these are nearly always enough. It may read past the passage,
+ * which transitions_seal() allows for.
+ */
 enum {
 	USUAL_BLOCKS = 16,
 	USUAL_HOPS = 3,

@@ -77,6 +77,13 @@ void transitions_tidy(struct transitions *transitions)
 	}
 }
 
+/* The gap is all zeroes, which read as empty passages. */
+void transitions_seal(struct transitions *transitions)
+{
+	if (transitions->passages_used > transitions->passages_sealed)
+		transitions->passages_sealed = transitions->passages_used += MAX_MOVES;
+}
+
 /* Where following a token has got to. */
 struct walk {
 	struct graph *graph;

@@ -74,6 +74,7 @@ struct transitions {
 	const struct plan *plan;
 	uint64_t *passages; /* the block store's */
 	uint32_t passages_used;
+	uint32_t passages_sealed;
 };
 
 /* For words or vectors of them. The upper bits are the good ones. */
@@ -101,6 +102,9 @@ bool transitions_are_many(const struct transitions *transitions);
 
 /* Enlarges the table if that would help. */
 void transitions_tidy(struct transitions *transitions);
+
+/* Lets other threads read the passages so far, and MAX_MOVES words past any of them, while more are added. */
+void transitions_seal(struct transitions *transitions);
 
 /* How a lane sees the code. */
 struct viewpoint {

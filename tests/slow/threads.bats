@@ -39,6 +39,14 @@ assert_no_races() {
 	assert_no_races
 }
 
+@test "ptdecode's threads do not race while their caches still grow" {
+	record -e intel_pt/psb_period=0/u -- /usr/bin/python3 -I -S -c pass
+	for format in calls branches report; do
+		ptdecode trace.bin -j 4 --strict --format $format >/dev/null
+	done
+	assert_no_races
+}
+
 @test "ptd's writers do not race with its loop, or each other over the files that they share" {
 	start_daemon
 	local name snapshots=()
