@@ -135,9 +135,10 @@ outgrow_cgroup() {
 replace_and_crash() {
 	local folder=$SCRATCH/container app
 	mkdir -p "$folder"
+	# Real-time, since a switch between the fault and the end would leave the kernel's pause as a gap.
 	# shellcheck disable=SC2016 # expanded by the inner shell
-	spawn unshare --mount bash -c 'mount -t tmpfs none "$1" && cp "$2" "$1/app" && exec "$1/app" when-told' \
-		- "$folder" "$CRASHES"
+	spawn chrt --fifo 1 unshare --mount \
+		bash -c 'mount -t tmpfs none "$1" && cp "$2" "$1/app" && exec "$1/app" when-told' - "$folder" "$CRASHES"
 	wait_until is_reading_input "$pid"
 	app=/proc/$pid/root$folder/app
 	rm "$app"
