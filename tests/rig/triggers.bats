@@ -38,7 +38,8 @@ serve_requests() {
 @test "call: sees a call that a position-independent program makes as soon as it starts" {
 	guest ptctl record --source hw --mode snapshot --on call:survive -o trace.bin -- \
 		"$(program rig/crashes.c -static-pie)" survive
-	assert_equal "$(calls_in trace.bin survive)" 1
+	# The snapshot may come before the function's first instruction, and then a profile has nothing to count.
+	assert_equal "$(ptdecode trace.bin --format calls | grep -c ' survive$')" 1
 }
 
 # bats test_tags=full
