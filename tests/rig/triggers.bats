@@ -19,6 +19,11 @@ teardown_file() {
 	teardown_daemon
 }
 
+# entries_in TRACE FUNCTION: unlike calls_in, counts a call whose snapshot came before its first instruction.
+entries_in() {
+	ptdecode "$1" --format calls | grep -c " $2\$"
+}
+
 # serve_requests TRIGGER
 serve_requests() {
 	attach "--on $1" "$REQUESTS"
@@ -38,8 +43,7 @@ serve_requests() {
 @test "call: sees a call that a position-independent program makes as soon as it starts" {
 	guest ptctl record --source hw --mode snapshot --on call:survive -o trace.bin -- \
 		"$(program rig/crashes.c -static-pie)" survive
-	# The snapshot may come before the function's first instruction, and then a profile has nothing to count.
-	assert_equal "$(ptdecode trace.bin --format calls | grep -c ' survive$')" 1
+	assert_equal "$(entries_in trace.bin survive)" 1
 }
 
 # bats test_tags=full
@@ -53,7 +57,7 @@ serve_requests() {
 @test "a trigger that fires a thousand times saves no more traces than the rate limit allows" {
 	guest serve_requests call:handle_request
 	(($(find . -name '*.bin' | wc -l) < 20))
-	(($(calls_in 1.bin handle_request) > 0))
+	(($(entries_in 1.bin handle_request) > 0))
 }
 
 # bats test_tags=full
