@@ -9,6 +9,7 @@ AM_SILENT_RULES([yes])
 
 AC_USE_SYSTEM_EXTENSIONS
 AC_PROG_CC
+AM_PROG_AS
 AC_PROG_LN_S
 AM_PROG_AR
 AR_FLAGS=cr
@@ -28,7 +29,7 @@ PKG_PROG_PKG_CONFIG
 AS_IF([test -z "$PKG_CONFIG"], [PTD_MISSING([pkg-config], [pkg-config])])
 
 AC_ARG_ENABLE([recorder],
-	[AS_HELP_STRING([--disable-recorder], [build ptdecode and libptbuf only: no Valgrind, BPF or systemd needed])],
+	[AS_HELP_STRING([--disable-recorder], [build ptdecode and libptbuf only: no BPF or systemd needed])],
 	[], [enable_recorder=yes])
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AC_ARG_ENABLE([sanitizers],
@@ -39,20 +40,22 @@ AC_ARG_ENABLE([fuzzers], [AS_HELP_STRING([--enable-fuzzers], [link tests/fuzz wi
 PTD_MODULE([ELF], [libelf], [libelf-dev])
 PTD_MODULE([DW], [libdw], [libdw-dev])
 PTD_MODULE([ZSTD], [libzstd], [libzstd-dev])
+PTD_MODULE([ISAL], [libisal], [libisal-dev])
+PTD_MODULE([ZLIB], [zlib], [zlib1g-dev])
+PTD_MODULE([LZMA], [liblzma], [liblzma-dev])
 PTD_MODULE([JSON], [json-c], [libjson-c-dev])
 PTD_LIBRARY([IPT], [ipt], [pt_insn_next], [libipt-dev])
 PTD_LIBRARY([ZYDIS], [Zydis], [ZydisDecoderDecodeInstruction], [libzydis-dev])
 PTD_LIBRARY([IBERTY], [iberty], [cplus_demangle], [libiberty-dev])
 AC_CHECK_HEADER([uthash.h], [], [PTD_MISSING([uthash.h], [uthash-dev])])
 PTD_PROGRAM([SCDOC], [scdoc], [scdoc])
-PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs libcmocka-dev])])
+dnl Only make check needs cmocka, and it should link if that is installed in between.
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [CMOCKA_LIBS=-lcmocka; AC_MSG_WARN([make check needs libcmocka-dev])])
 
 AS_IF([test "$enable_recorder" = yes], [
 	PTD_MODULE([SYSTEMD], [libsystemd], [libsystemd-dev])
 	PTD_MODULE([INIH], [inih], [libinih-dev])
 	PTD_MODULE([BPF], [libbpf], [libbpf-dev])
-	PTD_MODULE([VALGRIND], [valgrind], [valgrind])
-	PKG_CHECK_VAR([VALGRIND_LOAD_ADDRESS], [valgrind], [valt_load_address])
 	PTD_PROGRAM([CLANG], [clang], [clang])
 ])
 AM_CONDITIONAL([RECORDER], [test "$enable_recorder" = yes])

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 #include "base/macro.h"
-#include "libptbuf/ptbuf.h"
+#include "base/ptbuf_error.h"
 
 void error_describe(struct ptbuf_error *error, int appended_errno, const char *format, ...) PRINTF_LIKE(3, 4);
 

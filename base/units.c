@@ -11,13 +11,14 @@
 #include "base/error.h"
 
 #define SPACES " \t\r\n"
+#define NUMBER_CHARACTERS "0123456789."
 
-struct unit {
+struct unit_scale {
 	const char *spellings[5]; /* the first is the one printed */
 	uint64_t factor;
 };
 
-static const struct unit size_units[] = {
+static const struct unit_scale size_units[] = {
 	{ { "B", "", "bytes" }, 1 },   { { "KiB", "k", "kb" }, KIB },      { { "MiB", "m", "mb" }, MIB },
 	{ { "GiB", "g", "gb" }, GIB }, { { "TiB", "t", "tb" }, KIB *GIB },
 };
@@ -25,15 +26,17 @@ static const struct unit size_units[] = {
 enum {
 	PRINTED_DURATION_UNITS = 4
 };
-static const struct unit duration_units[] = {
+static const struct unit_scale duration_units[] = {
 	{ { "ns", "nsec" }, 1 },
 	{ { "us", "usec", "µs", "μs" }, NS_PER_US },
 	{ { "ms", "msec" }, NS_PER_MS },
 	{ { "s", "sec", "second", "seconds" }, NS_PER_S },
 	{ { "min", "m", "minute", "minutes" }, 60 * NS_PER_S },
-	{ { "h", "hour", "hours" }, 3600 * NS_PER_S },
+	{ { "h", "hr", "hour", "hours" }, 3600 * NS_PER_S },
 	{ { "d", "day", "days" }, 86400 * NS_PER_S },
 	{ { "w", "week", "weeks" }, 604800 * NS_PER_S },
+	{ { "month", "months" }, 2629800 * NS_PER_S },
+	{ { "y", "year", "years" }, 31557600 * NS_PER_S },
 };
 
 static bool is_blank(const char *text)
@@ -41,17 +44,17 @@ static bool is_blank(const char *text)
 	return text[strspn(text, SPACES)] == '\0';
 }
 
-static uint64_t unit_factor(const char *text, const struct unit *units, size_t count)
+static uint64_t unit_factor(const char *text, const struct unit_scale *units, size_t count)
 {
-	for (const struct unit *unit = units; unit < units + count; unit++)
+	for (const struct unit_scale *unit = units; unit < units + count; unit++)
 		for (const char *const *spelling = unit->spellings; *spelling; spelling++)
 			if (strncasecmp(text, *spelling, strlen(*spelling)) == 0 && is_blank(text + strlen(*spelling)))
 				return unit->factor;
 	return 0;
 }
 
-/* Integer arithmetic throughout: exact, and deaf to the locale's decimal point. */
-static bool parse_scaled(const char *text, const struct unit *units, size_t count, uint64_t *ret)
+/* Integer arithmetic throughout: exact, and independent of the locale's decimal point. */
+static bool parse_scaled(const char *text, const struct unit_scale *units, size_t count, uint64_t *ret)
 {
 	unsigned __int128 digits = 0;
 	uint64_t divisor = 1;
@@ -98,17 +101,62 @@ int parse_size(const char *text, uint64_t *ret_bytes, struct ptbuf_error *error)
 	return 0;
 }
 
+/* Whether the unit at `text` is a capital M, the one spelling in which systemd heeds the letter case. */
+static bool is_month_letter(const char *text)
+{
+	return text[0] == 'M' && strchr(SPACES NUMBER_CHARACTERS, text[1]);
+}
+
+/* Reads one number with its unit, and moves `*cursor` past them. */
+static bool take_duration_term(const char **cursor, uint64_t *ret_ns, bool *has_month_letter)
+{
+	const char *start = *cursor, *unit = start + strspn(start, NUMBER_CHARACTERS);
+	unit += strspn(unit, SPACES);
+	const char *end = unit + strcspn(unit, SPACES NUMBER_CHARACTERS);
+	bool is_month = is_month_letter(unit);
+	char term[64];
+
+	*has_month_letter |= is_month;
+	*cursor = end + strspn(end, SPACES);
+	int length = snprintf(term, sizeof(term), "%.*s%s", (int)((is_month ? unit : end) - start), start,
+			      is_month ? "month" : "");
+	return length < (int)sizeof(term) && (end > unit || !*end) &&
+	       parse_scaled(term, duration_units, ARRAY_LENGTH(duration_units), ret_ns);
+}
+
+static bool add_up_duration(const char *text, uint64_t *ret_ns, bool *has_month_letter)
+{
+	uint64_t sum = 0, term;
+	text += strspn(text, SPACES);
+	do {
+		if (!take_duration_term(&text, &term, has_month_letter) || __builtin_add_overflow(sum, term, &sum))
+			return false;
+	} while (*text);
+	*ret_ns = sum;
+	return true;
+}
+
 int parse_duration(const char *text, uint64_t *ret_ns, struct ptbuf_error *error)
 {
-	if (!parse_scaled(text, duration_units, ARRAY_LENGTH(duration_units), ret_ns))
+	if (!add_up_duration(text, ret_ns, &(bool){ false }))
 		return FAIL(error, -EINVAL, "'%s' is not a duration: write it with a unit, like 50us, 20ms or 1.5s",
 			    text);
 	return 0;
 }
 
-static struct short_text format_scaled(uint64_t value, const struct unit *units, size_t count)
+bool duration_deserves_warning(const char *text, struct ptbuf_error *ret)
 {
-	const struct unit *unit = units + count - 1;
+	bool has_month_letter = false;
+	if (!add_up_duration(text, &(uint64_t){ 0 }, &has_month_letter) || !has_month_letter)
+		return false;
+	error_describe(ret, 0, "in '%s', M means months, as in systemd: write 'month' to say so, or 'min' for minutes",
+		       text);
+	return true;
+}
+
+static struct short_text format_scaled(uint64_t value, const struct unit_scale *units, size_t count)
+{
+	const struct unit_scale *unit = units + count - 1;
 	while (unit > units && value < unit->factor)
 		unit--;
 

@@ -2,9 +2,10 @@
 /* Numbers as people type and read them. Parsers ignore letter case and spaces around the number and its unit. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
-#include "libptbuf/ptbuf.h"
+#include "base/ptbuf_error.h"
 
 /* A whole number up to `max`: decimal, or hexadecimal after 0x. */
 int parse_number(const char *text, uint64_t max, uint64_t *ret, struct ptbuf_error *error);
@@ -12,8 +13,11 @@ int parse_number(const char *text, uint64_t max, uint64_t *ret, struct ptbuf_err
 /* "4096", "4m", "4MB", "1.5 GiB". Every unit is a power of 1024. */
 int parse_size(const char *text, uint64_t *ret_bytes, struct ptbuf_error *error);
 
-/* "20ms", "1.5 s", "10us", "2min", "7d". Only 0 may lack a unit. */
+/* As in systemd.time(7): "20ms", "1.5 s", "1h 30min", "7d". M is months and m minutes. Only 0 may lack a unit. */
 int parse_duration(const char *text, uint64_t *ret_ns, struct ptbuf_error *error);
+
+/* Whether it is a duration with the unit M, which release 0.1 read as minutes. `ret` then has a line for the user. */
+bool duration_deserves_warning(const char *text, struct ptbuf_error *ret);
 
 /* Returned by value, so that format_size(n).text can stand in an argument list. */
 struct short_text {

@@ -21,3 +21,13 @@ bool vec_grow(void *items_pointer, size_t *capacity, size_t count, size_t extra,
 	*capacity = grown;
 	return true;
 }
+
+bool bytes_append(byte_list *list, const void *bytes, size_t size)
+{
+	if (!VEC_RESERVE(list, size))
+		return false;
+	if (size)
+		memcpy(list->items + list->count, bytes, size);
+	list->count += size;
+	return true;
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 #define VEC(type)                    \
@@ -31,3 +32,8 @@ bool vec_grow(void *items_pointer, size_t *capacity, size_t count, size_t extra,
 	((vec)->count ? qsort((vec)->items, (vec)->count, sizeof(*(vec)->items), (compare)) : (void)0)
 
 #define VEC_FREE(vec) (free((vec)->items), (vec)->items = NULL, (vec)->count = (vec)->capacity = 0)
+
+typedef VEC(uint8_t) byte_list;
+
+/* False when memory ran out. */
+bool bytes_append(byte_list *list, const void *bytes, size_t size);

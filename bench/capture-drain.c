@@ -10,7 +10,7 @@
 #include "base/units.h"
 #include "libptbuf/event.h"
 #include "libptbuf/ring.h"
-#include "ptd/session/outlet.h"
+#include "ptd/recording/writer_thread.h"
 
 #define RING_BYTES EVENT_DEFAULT_AUX_BYTES
 #define PIECE_BYTES (RING_BYTES / EVENT_WAKEUPS_PER_RING)
@@ -75,7 +75,7 @@ static void on_caught_up(UNUSED void *context)
 {
 }
 
-static void on_done(void *context, const struct outlet_result *result)
+static void on_done(void *context, const struct writer_thread_result *result)
 {
 	if (result->code < 0)
 		errx(1, "%s", result->error.message);
@@ -85,26 +85,26 @@ static void on_done(void *context, const struct outlet_result *result)
 static void write_as_trace(struct bench *bench, int fd)
 {
 	struct trace_setup setup = { .event_count = 1, .has_pt = true };
-	struct outlet_hooks hooks = { .context = bench, .caught_up = on_caught_up, .done = on_done };
+	struct writer_thread_callbacks callbacks = { .context = bench, .caught_up = on_caught_up, .done = on_done };
 	struct ptbuf_error error;
-	struct outlet *outlet;
-	if (outlet_new(bench->loop, fd, TRACE_LAYOUT_FILE, &setup, &hooks, &outlet, &error) < 0)
+	struct writer_thread *thread;
+	if (writer_thread_new(bench->loop, fd, TRACE_LAYOUT_FILE, &setup, &callbacks, &thread, &error) < 0)
 		errx(1, "%s", error.message);
 
 	for (uint64_t done = 0; done < bench->bytes; done += PIECE_BYTES) {
-		while (outlet_is_behind(outlet, 4 * RING_BYTES))
+		while (writer_thread_is_behind(thread, 4 * RING_BYTES))
 			sd_event_run(bench->loop, UINT64_MAX);
 		struct ptbuf_view view = next_piece(bench);
-		struct batch batch = { 0 };
-		batch_add_piece(&batch, &(struct trace_piece){ .position = view.position,
-							       .parts = { view.parts[0], view.parts[1] } });
+		struct record_queue queue = { 0 };
+		record_queue_add_piece(&queue, &(struct trace_piece){ .position = view.position,
+								      .parts = { view.parts[0], view.parts[1] } });
 		ptbuf_ring_consume(bench->ring, view.size);
-		outlet_send(outlet, &batch);
+		writer_thread_send(thread, &queue);
 	}
-	outlet_finish(outlet);
+	writer_thread_finish(thread);
 	for (bench->is_done = false; !bench->is_done;)
 		sd_event_run(bench->loop, UINT64_MAX);
-	outlet_free(outlet);
+	writer_thread_free(thread);
 }
 
 static double measure(struct bench *bench, void (*write_all)(struct bench *, int))

@@ -17,9 +17,22 @@ start_benchmark() {
 	echo "$(sed -n 's/^model name\s*: //p' /proc/cpuinfo | head -n 1), $(nproc) CPUs"
 }
 
+# preprocess_pinned FILE: a file of this project as it was released, so that cc1's work stays the same.
+preprocess_pinned() {
+	local commit=6739c8a pinned=$work/pinned-source
+	if [[ ! -d $pinned ]]; then
+		mkdir -p "$pinned.part"
+		git -C "$PTD_SOURCE" archive $commit | tar -x -C "$pinned.part" ||
+			{ echo "bench: cc1's input is from commit $commit: run this in a clone with its history" >&2 && return 1; }
+		mv "$pinned.part" "$pinned"
+	fi
+	(cd "$pinned" && gcc -E -D_GNU_SOURCE -I . "$1")
+}
+
 # run_workload PROGRAM [WRAPPER...]: about 900 million instructions, or about a tenth of that with SHORT set.
+# TENTHS scales all but cc1.
 run_workload() {
-	local program=$1 cc1 tenths=10 unit=(ptdecode/flow/walker.c -O2)
+	local program=$1 cc1 tenths=${TENTHS:-10} unit=(ptdecode/flow/walker.c -O2)
 	shift
 	[[ ${SHORT:-} ]] && tenths=1 unit=(ptdecode/flow/heap.c -O1)
 	cc1=$(gcc -print-prog-name=cc1)
@@ -27,15 +40,14 @@ run_workload() {
 	gzip) head -c $((400 * tenths))K "$cc1" | "$@" gzip ;;
 	python3) "$@" /usr/bin/python3 "$PTD_SOURCE/bench/workloads/mixed.py" $((2 * tenths)) ;;
 	sqlite3) "$@" sqlite3 -cmd ".parameter set @rows $((5500 * tenths))" <"$PTD_SOURCE/bench/workloads/orders.sql" ;;
-	cc1) gcc -E -D_GNU_SOURCE -I "$PTD_SOURCE" "$PTD_SOURCE/${unit[0]}" |
-		"$@" "$cc1" -quiet -fpreprocessed "${unit[1]}" -o /dev/stdout ;;
+	cc1) preprocess_pinned "${unit[0]}" | "$@" "$cc1" -quiet -fpreprocessed "${unit[1]}" -o /dev/stdout ;;
 	esac >/dev/null
 }
 
-# seconds COMMAND...: the best wall time of up to seven runs, or as many as start within five seconds.
+# seconds COMMAND...: the best wall time of RUNS runs (7), or of as many as start within PATIENCE seconds (5).
 seconds() {
 	local best='' started=$SECONDS run before took
-	for ((run = 0; run < 7 && SECONDS - started < 5; run++)); do
+	for ((run = 0; run < ${RUNS:-7} && SECONDS - started < ${PATIENCE:-5}; run++)); do
 		before=${EPOCHREALTIME/./}
 		"$@" >/dev/null 2>"$work/stderr" || { cat "$work/stderr" >&2 && return 1; }
 		took=$((${EPOCHREALTIME/./} - before))

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Writes a recording of one thread as trace.pt, code.bin and args in the current folder: the form that peers with no
- * perf.data reader take. usage: unpack TRACE
+ * perf.data reader take. The file "names" says whose code each line of args is. usage: unpack TRACE
  */
 #include <err.h>
 #include <inttypes.h>
@@ -39,7 +39,7 @@ static void finish(FILE *file)
 
 static void write_code(const mapping_set *used)
 {
-	FILE *code = create("code.bin"), *args = create("args");
+	FILE *code = create("code.bin"), *args = create("args"), *names = create("names");
 	VEC_FOREACH(entry, used) {
 		const struct mapping *mapping = *entry;
 		long from = ftell(code);
@@ -52,9 +52,11 @@ static void write_code(const mapping_set *used)
 				err(1, "code.bin");
 		}
 		fprintf(args, "--raw code.bin:0x%lx-0x%lx:0x%" PRIx64 "\n", from, ftell(code), mapping->start);
+		fprintf(names, "%s\n", image_path(mapping->image));
 	}
 	finish(code);
 	finish(args);
+	finish(names);
 }
 
 int main(int argc, char **argv)
@@ -69,7 +71,7 @@ int main(int argc, char **argv)
 	mapping_set used = { 0 };
 	struct flow_sink sink = { .detail = FLOW_COUNTS, .context = &used, .count = note_mapping };
 	struct flow_summary summary;
-	if (image_store_new(&store, &error) < 0 || trace_open(argv[1], &trace, &error) < 0 ||
+	if (image_store_new(&store, &error) < 0 || trace_open(argv[1], 1, &trace, &error) < 0 ||
 	    spaces_new(store, trace, &spaces, &error) < 0 ||
 	    flow_decode(trace, spaces, &(struct flow_options){ 0 }, &sink, &summary, &error) < 0)
 		errx(1, "%s", error.message);

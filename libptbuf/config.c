@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* perf's event terms, the defaults that suit a CPU, and the driver's rules. */
+/* The config of an intel_pt event: the defaults that suit a CPU, and the rules by which the driver refuses one. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/error.h"
-#include "base/units.h"
 #include "libptbuf/group.h"
-#include "libptbuf/pmu.h"
+#include "libptbuf/pmu_state.h"
+#include "libptbuf/terms.h"
 
 enum {
 	PREFERRED_PERIOD = 3,        /* perf's choice for both mtc_period and psb_period */
@@ -18,7 +18,7 @@ enum {
 #define SINCE_GRACEMONT "a recent CPU, such as a Gracemont Atom, and Linux 5.18 or later"
 
 /* A term needs its capability once it is not zero. Its value must then be in the bitmap `allowed`, if it has one. */
-static const struct rule {
+static const struct term_rule {
 	const char *term, *capability, *allowed, *feature, *needs;
 } rules[] = {
 	{ "cyc", "psb_cyc", NULL, "cycle-accurate mode", PMU_SINCE_SKYLAKE },
@@ -34,9 +34,7 @@ static const struct rule {
 
 static void set_term(const struct ptbuf_pmu *pmu, uint64_t *bits, const char *term, uint64_t value)
 {
-	uint64_t mask = ptbuf_pmu_term_mask(pmu, term);
-	if (mask)
-		*bits = (*bits & ~mask) | value << __builtin_ctzll(mask);
+	*bits = term_set(*bits, ptbuf_pmu_term_mask(pmu, term), value);
 }
 
 /* The highest allowed period up to `preferred`, else the lowest. */
@@ -80,7 +78,8 @@ static bool is_broadwell(const struct host *host)
 	       (host->model == 0x3d || host->model == 0x47 || host->model == 0x4f || host->model == 0x56);
 }
 
-static int check_rule(const struct ptbuf_pmu *pmu, uint64_t bits, const struct rule *rule, struct ptbuf_error *error)
+static int check_rule(const struct ptbuf_pmu *pmu, uint64_t bits, const struct term_rule *rule,
+		      struct ptbuf_error *error)
 {
 	uint64_t value = pmu_term_value(pmu, bits, rule->term);
 	/* Unlike the other periods, MTC's is checked even when it is 0. */
@@ -130,7 +129,7 @@ int pmu_check_config(const struct ptbuf_pmu *pmu, const struct ptbuf_config *con
 
 const char *pmu_term_needs(const char *term)
 {
-	for (const struct rule *rule = rules; rule < rules + ARRAY_LENGTH(rules); rule++)
+	for (const struct term_rule *rule = rules; rule < rules + ARRAY_LENGTH(rules); rule++)
 		if (strcmp(rule->term, term) == 0)
 			return rule->needs;
 	return NULL;
@@ -153,38 +152,21 @@ static int explain_unknown_term(const struct ptbuf_pmu *pmu, const char *name, s
 static int apply_term(const struct ptbuf_pmu *pmu, char *text, uint64_t *bits, struct ptbuf_error *error)
 {
 	const char *name = strsep(&text, "=");
-	bool is_raw = strcmp(name, "config") == 0;
-	uint64_t mask = is_raw ? UINT64_MAX : ptbuf_pmu_term_mask(pmu, name);
+	uint64_t mask = strcmp(name, "config") == 0 ? UINT64_MAX : ptbuf_pmu_term_mask(pmu, name);
 	if (!mask)
 		return explain_unknown_term(pmu, name, error);
 
-	uint64_t value = 1, max = mask >> __builtin_ctzll(mask);
-	if (text && parse_number(text, max, &value, NULL) < 0)
-		return FAIL(error, -EINVAL, "the term %s takes a number from 0 to %" PRIu64 ", not '%s'", name, max,
-			    text);
-	if (is_raw)
-		*bits = value;
-	else
-		set_term(pmu, bits, name, value);
-	return 0;
-}
-
-static int apply_modifiers(const char *modifiers, struct ptbuf_config *config, struct ptbuf_error *error)
-{
-	modifiers += *modifiers == ':';
-	size_t known = strspn(modifiers, "uk");
-	if (modifiers[known])
-		return FAIL(error, -EINVAL, "the event modifier '%c' is not supported: use u, k or uk",
-			    modifiers[known]);
-	config->kernel = strchr(modifiers, 'k');
-	config->user = strchr(modifiers, 'u') || !config->kernel;
-	return 0;
+	uint64_t value;
+	int r = term_parse_value(name, text, term_max(mask), &value, error);
+	if (r >= 0)
+		*bits = term_set(*bits, mask, value);
+	return r;
 }
 
 int pmu_parse_event_for_ring(const struct ptbuf_pmu *pmu, const char *text, uint64_t ring_bytes,
 			     struct ptbuf_config *ret, struct ptbuf_error *error)
 {
-	AUTO(freep) char *copy = counter_normalize(text ? text : "");
+	AUTO(freep) char *copy = terms_normalize(text ? text : "");
 	if (!copy)
 		return FAIL_NO_MEMORY(error);
 	if (*copy == '{')
@@ -192,18 +174,19 @@ int pmu_parse_event_for_ring(const struct ptbuf_pmu *pmu, const char *text, uint
 			    "only the hw source records a group: AUX samples need " GROUP_SAMPLES_NEED
 			    ", and aux-output needs " GROUP_PEBS_NEEDS);
 	bool is_blank = !*copy;
-	char *modifiers = copy;
-	const char *name = strsep(&modifiers, "/");
-	char *terms = strsep(&modifiers, "/");
-	if (!is_blank && (strcmp(name, "intel_pt") != 0 || (terms && !modifiers)))
+	struct event_parts parts;
+	bool is_closed = terms_split(copy, &parts);
+	if (!is_blank && (!is_closed || strcmp(parts.name, "intel_pt") != 0 || (parts.modifiers && !parts.terms)))
 		return FAIL(error, -EINVAL,
 			    "'%s' is not an Intel PT event: write intel_pt/TERMS/u, as in intel_pt/cyc/u", text);
 
-	struct ptbuf_config config = { .bits = default_bits(pmu, ring_bytes) };
-	int r = apply_modifiers(modifiers ? modifiers : "", &config, error);
-	for (char *term; r >= 0 && (term = strsep(&terms, ","));)
-		if (*term)
-			r = apply_term(pmu, term, &config.bits, error);
+	struct event_modifiers modifiers;
+	int r = terms_parse_modifiers(parts.modifiers, false, &modifiers, error);
+	if (r < 0)
+		return r;
+	struct ptbuf_config config = { default_bits(pmu, ring_bytes), modifiers.user, modifiers.kernel };
+	for (char *term; r >= 0 && (term = terms_next(&parts.terms));)
+		r = apply_term(pmu, term, &config.bits, error);
 	if (r >= 0)
 		r = pmu_check_config(pmu, &config, error);
 	if (r >= 0)

@@ -3,7 +3,6 @@
 
 #include <asm/perf_regs.h>
 #include <ctype.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <string.h>
 
@@ -11,14 +10,11 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "libptbuf/host.h"
+#include "libptbuf/terms.h"
 
 #define SOFTWARE_PMU "software"
 /* The segment registers are not in a PEBS record. */
 #define PEBS_REGISTERS (((1ULL << PERF_REG_X86_64_MAX) - 1) & ~((1ULL << PERF_REG_X86_R8) - (1ULL << PERF_REG_X86_CS)))
-
-enum {
-	MAX_PRECISION = 3
-};
 
 static const struct generic_event {
 	const char *name, *alias;
@@ -54,18 +50,6 @@ static const struct pebs_group {
 	{ "xmm", PERF_SAMPLE_REGS_INTR, PERF_REG_EXTENDED_MASK, 0 },
 	{ "lbr", PERF_SAMPLE_BRANCH_STACK, 0, PERF_SAMPLE_BRANCH_ANY },
 };
-
-char *counter_normalize(const char *text)
-{
-	char *copy = malloc(strlen(text) + 1), *end = copy;
-	if (!copy)
-		return NULL;
-	for (; *text; text++)
-		if (!isspace((unsigned char)*text))
-			*end++ = tolower((unsigned char)*text);
-	*end = '\0';
-	return copy;
-}
 
 int counter_read_pmu_file(const char *root, const char *pmu, const char *file, char *buffer, size_t size)
 {
@@ -120,36 +104,18 @@ static __u64 *config_word(struct perf_event_attr *attr, const char *name)
 	return strcmp(name, "config2") == 0 ? &attr->config2 : NULL;
 }
 
-static int term_value(const char *name, const char *text, uint64_t max, uint64_t *ret, struct ptbuf_error *error)
-{
-	*ret = 1;
-	if (text && parse_number(text, max, ret, NULL) < 0)
-		return FAIL(error, -EINVAL, "the term %s takes a number from 0 to %" PRIu64 ", not '%s'", name, max,
-			    text);
-	return 0;
-}
-
-/* A format such as "config:0-7,32-35" says where the value's bits go, lowest first. */
-static int apply_format(struct perf_event_attr *attr, const char *name, char *format, const char *text,
+static int apply_format(struct perf_event_attr *attr, const char *name, const char *format_text, const char *text,
 			struct ptbuf_error *error)
 {
-	__u64 *word = config_word(attr, strsep(&format, ":"));
-	uint64_t mask = 0, value;
-	for (char *range; (range = strsep(&format, ","));) {
-		unsigned long low = strtoul(range, &range, 10);
-		unsigned long high = *range == '-' ? strtoul(range + 1, NULL, 10) : low;
-		if (low <= high && high < 64)
-			mask |= UINT64_MAX >> (63 - high + low) << low;
-	}
-	if (!word || !mask)
+	__u64 *words[] = { &attr->config, &attr->config1, &attr->config2 };
+	struct term_format format;
+	uint64_t value;
+	if (!term_parse_format(format_text, &format))
 		return FAIL(error, -EINVAL, "the term %s has a format that ptd does not know", name);
-	int r = term_value(name, text, UINT64_MAX >> (64 - __builtin_popcountll(mask)), &value, error);
-	if (r < 0)
-		return r;
-	*word &= ~mask;
-	for (; mask; mask &= mask - 1, value >>= 1)
-		*word |= (value & 1) << __builtin_ctzll(mask);
-	return 0;
+	int r = term_parse_value(name, text, term_max(format.mask), &value, error);
+	if (r >= 0)
+		*words[format.word] = term_set(*words[format.word], format.mask, value);
+	return r;
 }
 
 static int apply_pebs_groups(struct perf_event_attr *attr, char *names, struct ptbuf_error *error)
@@ -190,10 +156,10 @@ static int apply_common_term(struct perf_event_attr *attr, const char *name, cha
 	__u64 *word = config_word(attr, name);
 	int r = 1;
 	if (word) {
-		r = term_value(name, text, UINT64_MAX, &value, error);
+		r = term_parse_value(name, text, UINT64_MAX, &value, error);
 		*word = value;
 	} else if (strcmp(name, "aux-output") == 0) {
-		r = term_value(name, text, 1, &value, error);
+		r = term_parse_value(name, text, 1, &value, error);
 		attr->aux_output = value;
 	} else if (strcmp(name, "aux-sample-size") == 0) {
 		r = parse_size(text ?: "", &value, error);
@@ -276,6 +242,7 @@ static int apply_name(const char *root, struct counter *counter, char *name, str
 	return 0;
 }
 
+/* What stands before the first slash or colon is a PMU or an event. */
 static int apply_head(const char *root, struct counter *counter, char *head, bool has_terms, struct ptbuf_error *error)
 {
 	if (has_terms && strlen(head) < sizeof(counter->pmu) && read_type(root, head, &counter->attr.type)) {
@@ -295,47 +262,35 @@ static int apply_head(const char *root, struct counter *counter, char *head, boo
 		    "there is no event '%s': use a generic one such as cycles or cpu-clock, or write PMU/TERMS/", head);
 }
 
-static int apply_modifiers(struct counter *counter, const char *modifiers, struct ptbuf_error *error)
+static int apply_modifiers(struct counter *counter, const char *text, struct ptbuf_error *error)
 {
-	struct perf_event_attr *attr = &counter->attr;
-	modifiers += *modifiers == ':';
-	size_t known = strspn(modifiers, "ukp");
-	if (modifiers[known])
-		return FAIL(error, -EINVAL, "the event modifier '%c' is not supported: use u, k and p",
-			    modifiers[known]);
-	size_t precision = 0;
-	for (size_t i = 0; i < known; i++)
-		precision += modifiers[i] == 'p';
-	if (precision > MAX_PRECISION)
-		return FAIL(error, -EINVAL, "the event modifier p may be given at most %d times", MAX_PRECISION);
-
-	attr->precise_ip = precision;
-	counter->names_modes = precision < known;
-	attr->exclude_kernel = !strchr(modifiers, 'k');
-	attr->exclude_user = counter->names_modes && !strchr(modifiers, 'u');
-	attr->exclude_hv = 1;
+	struct event_modifiers modifiers;
+	int r = terms_parse_modifiers(text, true, &modifiers, error);
+	if (r < 0)
+		return r;
+	counter->names_modes = modifiers.names_modes;
+	counter->attr.precise_ip = modifiers.precision;
+	counter->attr.exclude_kernel = !modifiers.kernel;
+	counter->attr.exclude_user = !modifiers.user;
+	counter->attr.exclude_hv = 1;
 	return 0;
 }
 
 int counter_parse(const char *root, const char *text, struct counter *ret, struct ptbuf_error *error)
 {
-	AUTO(freep) char *copy = counter_normalize(text);
+	AUTO(freep) char *copy = terms_normalize(text);
 	if (!copy)
 		return FAIL_NO_MEMORY(error);
-	bool has_terms = strchr(copy, '/');
-	char *modifiers = copy;
-	char *head = strsep(&modifiers, has_terms ? "/" : ":");
-	char *terms = has_terms ? strsep(&modifiers, "/") : NULL;
-	if (!isalpha((unsigned char)*head) || (has_terms && !modifiers))
+	struct event_parts parts;
+	if (!terms_split(copy, &parts) || !isalpha((unsigned char)*parts.name))
 		return FAIL(error, -EINVAL, "'%s' is not an event: write NAME:MODIFIERS or PMU/TERMS/MODIFIERS", text);
 
 	struct counter counter = { .attr.size = sizeof(counter.attr) };
-	int r = apply_head(root, &counter, head, has_terms, error);
-	for (char *word; r >= 0 && (word = strsep(&terms, ","));)
-		if (*word)
-			r = apply_word(root, &counter, word, error);
+	int r = apply_head(root, &counter, parts.name, parts.terms != NULL, error);
+	for (char *word; r >= 0 && (word = terms_next(&parts.terms));)
+		r = apply_word(root, &counter, word, error);
 	if (r >= 0)
-		r = apply_modifiers(&counter, modifiers ?: "", error);
+		r = apply_modifiers(&counter, parts.modifiers, error);
 	if (r >= 0)
 		*ret = counter;
 	return r;

@@ -38,6 +38,3 @@ int counter_read_pmu_file(const char *root, const char *pmu, const char *file, c
 
 /* The online CPUs on which a PMU counts: all of them, unless it is one of a hybrid CPU's two. */
 void counter_pmu_cpus(const char *root, const char *pmu, cpu_set_t *ret);
-
-/* A copy in lower case, without white space; NULL when memory ran out. */
-char *counter_normalize(const char *text);

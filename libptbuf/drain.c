@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Full mode: reading an event's trace in step with the kernel's notes of loss, and restarting it after one. */
+/* Full mode: reading an event's trace in step with the AUX records that report losses, and restarting it after one. */
 #include "base/error.h"
-#include "libptbuf/event.h"
+#include "libptbuf/event_state.h"
 #include "libptbuf/ring.h"
 
 struct aux_record {
@@ -21,7 +21,7 @@ static int note_aux_record(struct ptbuf_event *event, const struct aux_record *r
 	event->announced = record->offset + record->size;
 	event->missed_interrupts |= record->size >= 2ULL * event->attr.aux_watermark;
 	if (record->flags & PERF_AUX_FLAG_PARTIAL) {
-		/* Cut here first, so that the sound trace before it is a piece of its own. */
+		/* Cut here first, so that the intact trace before it is a piece of its own. */
 		r = note_loss(event, record->offset, PTBUF_LOSS_NONE, error);
 		if (r >= 0)
 			r = note_loss(event, event->announced, PTBUF_LOSS_PARTIAL, error);
@@ -31,13 +31,24 @@ static int note_aux_record(struct ptbuf_event *event, const struct aux_record *r
 	return r;
 }
 
+void event_set_start_handler(struct ptbuf_event *event, event_start_handler *handler, void *context)
+{
+	event->on_start = handler;
+	event->handler_context = context;
+}
+
+void event_set_restart_handler(struct ptbuf_event *event, event_restart_handler *handler)
+{
+	event->on_restart = handler;
+}
+
 int event_read_records(struct ptbuf_event *event, struct ptbuf_error *error)
 {
 	const struct perf_event_header *record;
 	int r;
 	while ((r = ptbuf_ring_next_record(event->ring, &record, error)) > 0) {
 		if (record->type == PERF_RECORD_ITRACE_START && event->on_start)
-			event->on_start(event->on_start_context, record);
+			event->on_start(event->handler_context, record);
 		if (record->type == PERF_RECORD_AUX && record->size >= sizeof(struct aux_record) &&
 		    event->mode == PTBUF_MODE_FULL)
 			r = note_aux_record(event, (const struct aux_record *)record, error);
@@ -50,14 +61,17 @@ int event_read_records(struct ptbuf_event *event, struct ptbuf_error *error)
 /*
  * The kernel writes an AUX record before it moves the head. So trace beyond the last record means that the data area
  * overflowed, perhaps with the record that said TRUNCATED. The CPU only ever stops at the end of a page.
+ * And when the kernel finds no room at all, as it can with single-entry ToPA, it stops without any record.
  */
 static int note_unannounced_stop(struct ptbuf_event *event, const struct ptbuf_view *view, struct ptbuf_error *error)
 {
 	uint64_t head = view->position + view->size;
-	if (head <= event->announced)
+	uint64_t ring_bytes = ptbuf_ring_aux_bytes(event->ring);
+	bool is_full = view->position % RING_PAGE_BYTES + view->size + 1 >= ring_bytes;
+	if (head <= event->announced && (!is_full || event->needs_restart))
 		return 0;
-	event->announced = head;
-	bool may_have_stopped = head % RING_PAGE_BYTES == 0 || view->size >= ptbuf_ring_aux_bytes(event->ring) / 2;
+	event->announced = MAX(event->announced, head);
+	bool may_have_stopped = is_full || head % RING_PAGE_BYTES == 0 || view->size >= ring_bytes / 2;
 	return may_have_stopped ? note_loss(event, head, PTBUF_LOSS_RING_FULL, error) : 0;
 }
 
@@ -113,7 +127,11 @@ static int pass_readable(struct ptbuf_event *event, ptbuf_sink *sink, void *cont
 static int restart(struct ptbuf_event *event, ptbuf_sink *sink, void *context, struct ptbuf_error *error)
 {
 	bool was_enabled = event->enabled;
-	int r = ptbuf_event_disable(event, error);
+	int r = 0;
+	if (event->on_restart)
+		event->on_restart(event->handler_context, false);
+	else
+		r = ptbuf_event_disable(event, error);
 	event->enabled = was_enabled;
 	if (r >= 0)
 		r = pass_readable(event, sink, context, error);
@@ -122,11 +140,35 @@ static int restart(struct ptbuf_event *event, ptbuf_sink *sink, void *context, s
 	if (r < 0)
 		return r;
 	event->needs_restart = false;
-	return was_enabled ? ptbuf_event_enable(event, error) : 0;
+	if (was_enabled && event->is_all_off)
+		r = ptbuf_event_enable(event, error);
+	if (was_enabled && event->on_restart)
+		event->on_restart(event->handler_context, true);
+	return r;
 }
 
 int ptbuf_event_drain(struct ptbuf_event *event, ptbuf_sink *sink, void *context, struct ptbuf_error *error)
 {
 	int r = pass_readable(event, sink, context, error);
 	return r >= 0 && event->needs_restart ? restart(event, sink, context, error) : r;
+}
+
+uint64_t event_consumed(const struct ptbuf_event *event)
+{
+	return event->consumed;
+}
+
+bool event_needs_restart(const struct ptbuf_event *event)
+{
+	return event->needs_restart;
+}
+
+bool event_ends_in_loss(const struct ptbuf_event *event)
+{
+	return event->ends_in_loss;
+}
+
+bool event_missed_interrupts(const struct ptbuf_event *event)
+{
+	return event->missed_interrupts;
 }

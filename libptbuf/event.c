@@ -9,9 +9,10 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "libptbuf/event_state.h"
 #include "libptbuf/options.h"
 #include "libptbuf/ring.h"
-#include "libptbuf/trace/format.h"
+#include "tracefile/format.h"
 
 int event_syscall_in_group(const struct perf_event_attr *attr, enum ptbuf_scope scope, int target, int cpu,
 			   int leader_fd)
@@ -43,14 +44,14 @@ static int explain_busy(enum ptbuf_scope scope, struct ptbuf_error *error)
 	return FAIL(error, -EBUSY, "%s: another user's process holds Intel PT, or LBR or BTS, which exclude it", rule);
 }
 
-int event_explain(const struct ptbuf_pmu *pmu, const struct perf_event_attr *attr, enum ptbuf_scope scope, int code,
+int event_explain(const struct host *host, const struct perf_event_attr *attr, enum ptbuf_scope scope, int code,
 		  struct ptbuf_error *error)
 {
 	switch (code) {
 	case -EBUSY:
 		return explain_busy(scope, error);
 	case -EACCES:
-		if (host_check_permission(&pmu->host, !is_per_task(scope), !attr->exclude_kernel, error) < 0)
+		if (host_check_permission(host, !is_per_task(scope), !attr->exclude_kernel, error) < 0)
 			return code;
 		return FAIL(error, code, "the kernel refuses to trace this target: another user's needs CAP_PERFMON");
 	case -EPERM:
@@ -62,12 +63,8 @@ int event_explain(const struct ptbuf_pmu *pmu, const struct perf_event_attr *att
 		return FAIL(error, code,
 			    "out of descriptors: each thread takes several for each CPU, so raise `ulimit -n`");
 	default:
-		break;
+		return FAIL(error, code, "cannot open a perf event: %s", strerror(-code));
 	}
-	if (code == -EINVAL && attr->type == pmu->type && pmu_term_value(pmu, attr->config, "pt") &&
-	    !pmu_term_value(pmu, attr->config, "branch"))
-		return FAIL(error, code, "branch=0 is not supported: this CPU must trace branches");
-	return FAIL(error, code, "cannot open a perf event: %s", strerror(-code));
 }
 
 /* In full mode each switch away from the CPU adds an AUX record. In snapshot mode nobody needs those. */
@@ -106,7 +103,7 @@ static struct perf_event_attr make_attr(const struct ptbuf_pmu *pmu, const struc
 					const struct ptbuf_config *config)
 {
 	return (struct perf_event_attr){
-		.type = pmu->type,
+		.type = ptbuf_pmu_type(pmu),
 		.size = sizeof(struct perf_event_attr),
 		.config = config->bits,
 		.sample_period = 1,
@@ -129,8 +126,11 @@ static int open_descriptor(struct ptbuf_event *event, const struct perf_event_at
 	if (!VEC_RESERVE(&event->fds, 1))
 		return FAIL_NO_MEMORY(error);
 	int fd = event_syscall(attr, event->scope, target, event->cpu);
+	if (fd == -EINVAL && pmu_term_value(event->pmu, attr->config, "pt") &&
+	    !pmu_term_value(event->pmu, attr->config, "branch"))
+		return FAIL(error, fd, "branch=0 is not supported: this CPU must trace branches");
 	if (fd < 0)
-		return event_explain(event->pmu, attr, event->scope, fd, error);
+		return event_explain(pmu_host(event->pmu), attr, event->scope, fd, error);
 	event->fds.items[event->fds.count++] = fd;
 	return fd;
 }
@@ -213,6 +213,13 @@ int event_add_thread(struct ptbuf_event *event, pid_t tid, bool enable_on_exec, 
 	return fd;
 }
 
+void event_start_thread(struct ptbuf_event *event, int fd, bool enabled, bool at_exec)
+{
+	event->enabled = enabled;
+	if (enabled && !at_exec)
+		ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
+}
+
 void event_remove_thread(struct ptbuf_event *event, int fd)
 {
 	for (size_t i = event->fds.count - 1; i > 0; i--) {
@@ -234,6 +241,16 @@ struct ptbuf_ring *ptbuf_event_ring(const struct ptbuf_event *event)
 	return event->ring;
 }
 
+const struct perf_event_attr *event_attr(const struct ptbuf_event *event)
+{
+	return &event->attr;
+}
+
+bool event_is_enabled(const struct ptbuf_event *event)
+{
+	return event->enabled;
+}
+
 static int control(struct ptbuf_event *event, unsigned long request, const char *argument, const char *verb,
 		   struct ptbuf_error *error)
 {
@@ -247,12 +264,16 @@ int ptbuf_event_enable(struct ptbuf_event *event, struct ptbuf_error *error)
 {
 	event->enabled = true;
 	/* Enabling a full ring leaves a hidden pending disable in the kernel, so the next drain does it instead. */
-	return event->needs_restart ? 0 : control(event, PERF_EVENT_IOC_ENABLE, NULL, "enable", error);
+	if (event->needs_restart)
+		return 0;
+	event->is_all_off = false;
+	return control(event, PERF_EVENT_IOC_ENABLE, NULL, "enable", error);
 }
 
 int ptbuf_event_disable(struct ptbuf_event *event, struct ptbuf_error *error)
 {
 	event->enabled = false;
+	event->is_all_off = true;
 	return control(event, PERF_EVENT_IOC_DISABLE, NULL, "disable", error);
 }
 
@@ -260,6 +281,11 @@ int ptbuf_event_disable(struct ptbuf_event *event, struct ptbuf_error *error)
 int event_flush(struct ptbuf_event *event, struct ptbuf_error *error)
 {
 	return control(event, PERF_EVENT_IOC_SET_FILTER, event->filter, "set the address filter of", error);
+}
+
+void event_flush_thread(struct ptbuf_event *event, int fd)
+{
+	ioctl(fd, PERF_EVENT_IOC_SET_FILTER, event->filter);
 }
 
 /* The kernel's syntax has no quoting, so files are named by descriptor. Ours are kept for later threads and flushes. */

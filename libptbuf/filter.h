@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: MIT */
+/* Address filters inside the project. ptbuf_filter_parse() needs the ELF parser; filter_check_text() does not. */
 #pragma once
 
 #include "base/cleanup.h"
-#include "libptbuf/ptbuf.h"
+#include "libptbuf/filter_syntax.h"
+#include "libptbuf/symbol.h"
 
 DEFINE_CLEANUP(struct ptbuf_filter *, ptbuf_filter_close)
 
-/* Finds the mistakes that show without opening a file, and counts the ranges. */
-int filter_check_text(const char *text, size_t *ret_count, struct ptbuf_error *error);
-
-/* The file of a range as it was typed; NULL when the range has none. */
-const char *filter_range_path(const struct ptbuf_filter *filter, size_t index);
+/* ptbuf_filter_parse() that also takes demangled names. The installed library has no demangler, and passes NULL. */
+int filter_parse(const char *text, symbol_demangler demangle, struct ptbuf_filter **ret, struct ptbuf_error *error);

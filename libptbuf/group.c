@@ -6,8 +6,9 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "libptbuf/event.h"
-#include "libptbuf/trace/format.h"
+#include "libptbuf/event_state.h"
+#include "libptbuf/terms.h"
+#include "tracefile/format.h"
 
 #define EXAMPLE_SAMPLER "{intel_pt//u,branch-misses:u}"
 
@@ -83,7 +84,7 @@ static int complete_sampler(const char *root, struct counter *counter, const cha
 	return 0;
 }
 
-static int add_member(const char *root, const char *text, uint64_t sample_bytes, struct group *group,
+static int add_member(const char *root, const char *text, uint64_t sample_bytes, struct event_group *group,
 		      struct ptbuf_error *error)
 {
 	struct counter counter;
@@ -125,15 +126,15 @@ static int next_event(const char **rest, const char *modifiers, char event[stati
 	*rest = *end ? end + 1 : end;
 
 	int length = end - start;
-	const char *joint = "";
+	const char *separator = "";
 	if (*modifiers && strcspn(start, "/:") >= (size_t)length)
-		joint = strncmp(start, "intel_pt", length) == 0 ? "//" : ":";
-	if (snprintf(event, GROUP_TEXT_MAX, "%.*s%s%s", length, start, joint, modifiers) >= GROUP_TEXT_MAX)
+		separator = strncmp(start, "intel_pt", length) == 0 ? "//" : ":";
+	if (snprintf(event, GROUP_TEXT_MAX, "%.*s%s%s", length, start, separator, modifiers) >= GROUP_TEXT_MAX)
 		return FAIL(error, -EINVAL, "an event may be at most %d characters long", GROUP_TEXT_MAX - 1);
 	return 0;
 }
 
-static int check_samples(const struct group *group, uint64_t sample_bytes, enum ptbuf_mode mode,
+static int check_samples(const struct event_group *group, uint64_t sample_bytes, enum ptbuf_mode mode,
 			 struct ptbuf_error *error)
 {
 	bool samples = group->members[MEMBER_SAMPLER].is_present;
@@ -146,10 +147,10 @@ static int check_samples(const struct group *group, uint64_t sample_bytes, enum 
 	return 0;
 }
 
-int group_parse(const char *root, const char *text, uint64_t sample_bytes, enum ptbuf_mode mode, struct group *ret,
-		struct ptbuf_error *error)
+int group_parse(const char *root, const char *text, uint64_t sample_bytes, enum ptbuf_mode mode,
+		struct event_group *ret, struct ptbuf_error *error)
 {
-	AUTO(freep) char *copy = counter_normalize(text ?: "");
+	AUTO(freep) char *copy = terms_normalize(text ?: "");
 	if (!copy)
 		return FAIL_NO_MEMORY(error);
 	bool has_braces = copy[0] == '{';
@@ -159,7 +160,7 @@ int group_parse(const char *root, const char *text, uint64_t sample_bytes, enum 
 		return FAIL(error, -EINVAL, "'%s' is not one group: write it as in " GROUP_PEBS_EXAMPLE, text);
 	const char *modifiers = after && *after ? after + 1 : "";
 
-	struct group group = { 0 };
+	struct event_group group = { 0 };
 	int r = next_event(&rest, modifiers, group.leader, error);
 	if (r >= 0 && *rest && strncmp(group.leader, "intel_pt", strlen("intel_pt")) != 0)
 		return FAIL(error, -EINVAL, "intel_pt must come first in its group, as in " GROUP_PEBS_EXAMPLE);
@@ -176,7 +177,7 @@ int group_parse(const char *root, const char *text, uint64_t sample_bytes, enum 
 	return r;
 }
 
-bool group_counts_kernel(const struct group *group)
+bool group_counts_kernel(const struct event_group *group)
 {
 	for (int role = 0; role < MEMBER_ROLES; role++)
 		if (group->members[role].is_present && !group->members[role].attr.exclude_kernel)
@@ -184,7 +185,24 @@ bool group_counts_kernel(const struct group *group)
 	return false;
 }
 
-void group_describe(const struct group *group, const char *leader, char *buffer, size_t size)
+bool group_misses_cpus(const struct event_group *group, const cpu_set_t *traced, char *buffer, size_t size)
+{
+	for (const struct group_member *member = group->members; member < group->members + MEMBER_ROLES; member++) {
+		cpu_set_t counted;
+		CPU_AND(&counted, &member->cpus, traced);
+		if (!member->is_present || CPU_EQUAL(&counted, traced))
+			continue;
+		snprintf(buffer, size,
+			 "%s counts on one kind of core, so %d of the %d CPUs give no samples: keep the program off "
+			 "them, "
+			 "or sample cpu-clock",
+			 member->text, CPU_COUNT(traced) - CPU_COUNT(&counted), CPU_COUNT(traced));
+		return true;
+	}
+	return false;
+}
+
+void group_describe(const struct event_group *group, const char *leader, char *buffer, size_t size)
 {
 	const struct group_member *pebs = &group->members[MEMBER_PEBS], *sampler = &group->members[MEMBER_SAMPLER];
 	if (!pebs->is_present && !sampler->is_present)
@@ -213,7 +231,7 @@ int group_open_member(const struct group_member *member, const struct ptbuf_even
 	if (fd == -EBUSY && attr.branch_sample_type)
 		return FAIL(error, fd, "pebs=lbr needs a CPU whose LBRs work beside PT, as an Atom's do");
 	if (fd != -EINVAL && fd != -EOPNOTSUPP && fd != -E2BIG && fd != -ENOENT)
-		return event_explain(event->pmu, &attr, event->scope, fd, error);
+		return event_explain(pmu_host(event->pmu), &attr, event->scope, fd, error);
 	return FAIL(error, fd, "the kernel refuses %s (%s): %s", member->text, strerror(-fd),
 		    attr.aux_output ? "aux-output needs an event that has PEBS, " GROUP_PEBS_NEEDS
 				    : "AUX samples need an event that can sample, " GROUP_SAMPLES_NEED);

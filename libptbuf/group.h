@@ -16,7 +16,7 @@ enum {
 	GROUP_TEXT_MAX = 192,
 };
 
-/* Two of a kind could not be told apart in the trace. */
+/* The events beside the leader. A group has at most one of each, since two could not be told apart in the trace. */
 enum member_role {
 	MEMBER_PEBS,    /* writes its PEBS records into the trace */
 	MEMBER_SAMPLER, /* copies the newest trace into each of its samples */
@@ -30,7 +30,7 @@ struct group_member {
 	cpu_set_t cpus;              /* where it can be opened */
 };
 
-struct group {
+struct event_group {
 	char leader[GROUP_TEXT_MAX]; /* for ptbuf_pmu_parse_event() */
 	struct group_member members[MEMBER_ROLES];
 };
@@ -39,23 +39,21 @@ struct group {
  * Parses a group, with or without its braces, or a lone intel_pt event; NULL gives the default one. `sample_bytes` is
  * the value of --aux-sample, or 0. Whatever sysfs below `root` shows that the kernel would refuse is explained.
  */
-int group_parse(const char *root, const char *text, uint64_t sample_bytes, enum ptbuf_mode mode, struct group *ret,
-		struct ptbuf_error *error);
+int group_parse(const char *root, const char *text, uint64_t sample_bytes, enum ptbuf_mode mode,
+		struct event_group *ret, struct ptbuf_error *error);
 
 /* Whether any member counts in the kernel. */
-bool group_counts_kernel(const struct group *group);
+bool group_counts_kernel(const struct event_group *group);
+
+/* Says, as one line for the user, on how many of `traced` a member cannot count. False when all can on all. */
+bool group_misses_cpus(const struct event_group *group, const cpu_set_t *traced, char *buffer, size_t size);
 
 /* Spells out the group, with `leader` in place of its own. */
-void group_describe(const struct group *group, const char *leader, char *buffer, size_t size);
+void group_describe(const struct event_group *group, const char *leader, char *buffer, size_t size);
 
-/* The attribute that a member is opened with. A sampler's ring is a backward one. */
+/* The attribute that a member is opened with. A sampler gets write_backward, so that its ring keeps the newest. */
 struct perf_event_attr group_member_attr(const struct group_member *member, const struct perf_event_attr *leader);
 
-struct ptbuf_event;
-
-/* Opens a member under one of the event's descriptors, that of `target`. Returns its own, which is closed first. */
+/* Opens a member under `leader_fd`, the event's descriptor for `target`. Returns its own: close that first. */
 int group_open_member(const struct group_member *member, const struct ptbuf_event *event, int leader_fd, int target,
 		      struct ptbuf_error *error);
-
-/* Opens the group on the calling thread, and closes it again. */
-int group_run_trial(const struct ptbuf_pmu *pmu, const struct group *group, struct ptbuf_error *error);

@@ -4,10 +4,13 @@
 #include <dirent.h>
 #include <limits.h>
 #include <linux/capability.h>
+#include <linux/perf_event.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "base/cleanup.h"
 #include "base/error.h"
+#include "base/proc.h"
 
 DEFINE_CLEANUP(DIR *, closedir)
 
@@ -82,6 +85,17 @@ void host_read_cpus(const char *root, const char *path, cpu_set_t *cpus)
 	}
 }
 
+static bool may_open_own_event(void)
+{
+	struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
+					.size = sizeof(attr),
+					.config = PERF_COUNT_SW_DUMMY,
+					.disabled = 1,
+					.exclude_kernel = 1 };
+	AUTO(closep) int fd = syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	return fd >= 0;
+}
+
 static void read_privileges(const char *root, struct host *host)
 {
 	host->paranoid = (int)read_number_field(root, "proc/sys/kernel/perf_event_paranoid", "", 10);
@@ -92,6 +106,8 @@ static void read_privileges(const char *root, struct host *host)
 	host->has_sys_admin = effective >> CAP_SYS_ADMIN & 1;
 	host->has_perfmon = effective >> CAP_PERFMON & 1;
 	host->has_ipc_lock = effective >> CAP_IPC_LOCK & 1;
+	host->ignores_high_paranoid =
+		host->paranoid >= HOST_DEBIAN_PARANOID && (!root || !*root) && may_open_own_event();
 }
 
 void host_read(const char *root, struct host *ret)
@@ -99,6 +115,7 @@ void host_read(const char *root, struct host *ret)
 	*ret = (struct host){ 0 };
 	read_cpu(root, ret);
 	host_read_cpus(root, HOST_ONLINE_CPUS, &ret->online_cpus);
+	ret->memory_bytes = read_number_field(root, "proc/meminfo", "MemTotal", 10) * KIB;
 	read_privileges(root, ret);
 }
 
@@ -123,12 +140,12 @@ int host_check_permission(const struct host *host, bool cpu_wide, bool kernel, s
 	if (host->has_sys_admin)
 		return 0;
 	int needed = cpu_wide ? 0 : kernel ? 1 : 2;
-	if (host->paranoid >= HOST_DEBIAN_PARANOID)
+	if (host->paranoid >= HOST_DEBIAN_PARANOID && !host->ignores_high_paranoid)
 		return FAIL(error, -EACCES,
 			    "kernel.perf_event_paranoid is %d, which allows perf events to CAP_SYS_ADMIN alone: run "
 			    "`sysctl kernel.perf_event_paranoid=%d` as root, or use the ptd service",
 			    host->paranoid, host->has_perfmon ? 2 : needed);
-	if (host->paranoid > needed && !host->has_perfmon)
+	if (MIN(host->paranoid, 2) > needed && !host->has_perfmon)
 		return FAIL(error, -EACCES,
 			    "kernel.perf_event_paranoid is %d, and tracing %s needs CAP_PERFMON or `sysctl "
 			    "kernel.perf_event_paranoid=%d`",
@@ -153,13 +170,9 @@ uint64_t host_signal_tracepoint(const char *root, const struct host *host)
 /* An AUX area is the only perf mapping that does not start at offset 0. */
 static bool has_aux_mapping(const char *root, long pid)
 {
-	char path[64];
-	snprintf(path, sizeof(path), "proc/%ld/maps", pid);
-	AUTO(fclosep) FILE *maps = open_below(root, path);
-	AUTO(freep) char *line = NULL;
-	size_t capacity = 0;
-	while (maps && getline(&line, &capacity, maps) > 0)
-		if (strstr(line, " anon_inode:[perf_event]") && !strstr(line, "s 00000000 "))
+	AUTO(proc_maps_close) struct proc_maps maps = proc_maps_open(root, pid);
+	for (struct proc_mapping mapping; proc_maps_next(&maps, &mapping);)
+		if (strcmp(mapping.path, "anon_inode:[perf_event]") == 0 && mapping.file_offset)
 			return true;
 	return false;
 }

@@ -23,7 +23,10 @@ struct host {
 	bool is_guest;
 	cpu_set_t online_cpus;
 
+	uint64_t memory_bytes;
+
 	int paranoid;
+	bool ignores_high_paranoid; /* it takes HOST_DEBIAN_PARANOID and above as 2, as mainline kernels do */
 	uint64_t mlock_bytes_per_cpu;
 	uint64_t memlock_limit; /* UINT64_MAX when there is none */
 	bool has_sys_admin, has_perfmon, has_ipc_lock;

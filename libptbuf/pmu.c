@@ -6,6 +6,9 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "libptbuf/pmu_state.h"
+#include "libptbuf/terms.h"
+#include "tracefile/format.h"
 
 #define PMU_FOLDER HOST_PMUS "/intel_pt"
 
@@ -40,18 +43,13 @@ static bool parse_capability(const char *text, uint64_t *ret)
 	return end != text && !*end;
 }
 
-/* "config:13" or "config:14-17". */
+/* All of intel_pt's terms lie in `config`. */
 static bool parse_format(const char *text, uint64_t *ret_mask)
 {
-	const char prefix[] = "config:";
-	if (strncmp(text, prefix, strlen(prefix)) != 0)
+	struct term_format format;
+	if (!term_parse_format(text, &format) || format.word)
 		return false;
-	char *end;
-	unsigned long low = strtoul(text + strlen(prefix), &end, 10);
-	unsigned long high = *end == '-' ? strtoul(end + 1, &end, 10) : low;
-	if (*end || low > high || high > 63)
-		return false;
-	*ret_mask = UINT64_MAX >> (63 - high + low) << low;
+	*ret_mask = format.mask;
 	return true;
 }
 
@@ -160,8 +158,30 @@ uint64_t ptbuf_pmu_term_mask(const struct ptbuf_pmu *pmu, const char *term)
 
 uint64_t pmu_term_value(const struct ptbuf_pmu *pmu, uint64_t bits, const char *term)
 {
-	uint64_t mask = ptbuf_pmu_term_mask(pmu, term);
-	return mask ? (bits & mask) >> __builtin_ctzll(mask) : 0;
+	return term_get(bits, ptbuf_pmu_term_mask(pmu, term));
+}
+
+bool pmu_add_term(struct ptbuf_pmu *pmu, struct pmu_value term)
+{
+	return VEC_PUSH(&pmu->terms.list, term);
+}
+
+const struct host *pmu_host(const struct ptbuf_pmu *pmu)
+{
+	return &pmu->host;
+}
+
+void pmu_fill_pt_info(const struct ptbuf_pmu *pmu, uint64_t *info)
+{
+	info[PERF_PT_PMU_TYPE] = pmu->type;
+	info[PERF_PT_TSC_BIT] = ptbuf_pmu_term_mask(pmu, "tsc");
+	info[PERF_PT_NORETCOMP_BIT] = ptbuf_pmu_term_mask(pmu, "noretcomp");
+	info[PERF_PT_MTC_BIT] = ptbuf_pmu_term_mask(pmu, "mtc");
+	info[PERF_PT_MTC_FREQ_BITS] = ptbuf_pmu_term_mask(pmu, "mtc_period");
+	info[PERF_PT_TSC_CTC_N] = pmu->tsc_ctc_numerator;
+	info[PERF_PT_TSC_CTC_D] = pmu->tsc_ctc_denominator;
+	info[PERF_PT_CYC_BIT] = ptbuf_pmu_term_mask(pmu, "cyc");
+	info[PERF_PT_MAX_NONTURBO_RATIO] = pmu->max_nonturbo_ratio;
 }
 
 uint64_t ptbuf_pmu_memory_budget(const struct ptbuf_pmu *pmu)

@@ -1,30 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* The PMU as the rest of libptbuf and ptd see it. */
+/* What the project's programs may do with the intel_pt PMU beyond the public interface. */
 #pragma once
 
 #include "base/cleanup.h"
-#include "base/vec.h"
 #include "libptbuf/host.h"
 #include "libptbuf/ptbuf.h"
 
 #define PMU_SINCE_SKYLAKE "Skylake, Goldmont or later"
 
+/* A capability with its value, or a term with its mask. */
 struct pmu_value {
 	char name[32];
 	uint64_t value;
-};
-
-struct pmu_values {
-	VEC(struct pmu_value) list;
-};
-
-struct ptbuf_pmu {
-	struct host host;
-	uint32_t type;
-	struct pmu_values capabilities;
-	struct pmu_values terms; /* each value is a mask of config bits */
-	uint64_t max_nonturbo_ratio;
-	uint32_t tsc_ctc_numerator, tsc_ctc_denominator;
 };
 
 DEFINE_CLEANUP(struct ptbuf_pmu *, ptbuf_pmu_close)
@@ -32,10 +19,19 @@ DEFINE_CLEANUP(struct ptbuf_pmu *, ptbuf_pmu_close)
 /* A PMU with these capabilities and the architecture's terms, so that a software source parses events the same way. */
 int pmu_emulate(const struct pmu_value *capabilities, size_t count, struct ptbuf_pmu **ret, struct ptbuf_error *error);
 
+/* Gives such a PMU a term of its own, whose value is its mask of config bits. False when memory ran out. */
+bool pmu_add_term(struct ptbuf_pmu *pmu, struct pmu_value term);
+
+/* The machine, as it was when the PMU was opened. */
+const struct host *pmu_host(const struct ptbuf_pmu *pmu);
+
+/* Sets those words of perf's AUXTRACE_INFO record, indexed by enum perf_pt_info_word, that describe the PMU. */
+void pmu_fill_pt_info(const struct ptbuf_pmu *pmu, uint64_t *info);
+
 /* The value that `bits` gives a term. */
 uint64_t pmu_term_value(const struct ptbuf_pmu *pmu, uint64_t bits, const char *term);
 
-/* The CPU and kernel that a term takes, in words; NULL when any will do. */
+/* The CPU and kernel that a term needs, as text for a message; NULL when any will do. */
 const char *pmu_term_needs(const char *term);
 
 /* The bytes from one PSB to the next. */

@@ -18,14 +18,11 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
+#include "ptbuf_error.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* A function that fails returns a negative errno and, when given one of these, fills it with one line for the user. */
-struct ptbuf_error {
-	char message[512];
-};
 
 /* ---- The PMU ---- */
 

@@ -10,7 +10,7 @@
 
 #include <stdint.h>
 
-/* The Valgrind client request that the soft source answers with 1. */
+/* The request that the soft source answers with 1. */
 #define PTMARK_SOFT_REQUEST 0x50540001
 
 #if defined(__x86_64__) && defined(__GNUC__)
@@ -23,7 +23,7 @@ static __inline__ int ptmark_probe(void)
 	uint64_t request[6] = { PTMARK_SOFT_REQUEST, 0, 0, 0, 0, 0 }, answer = 0;
 	unsigned eax, ebx, ecx, edx;
 
-	/* Valgrind looks out for these instructions. To a CPU they are two full turns of a register and a no-op. */
+	/* The soft source looks out for these. To a CPU they are two full turns of a register and a no-op. */
 	__asm__ __volatile__("rol{q $3, %%rdi| rdi, 3}; rol{q $13, %%rdi| rdi, 13};"
 			     "rol{q $61, %%rdi| rdi, 61}; rol{q $51, %%rdi| rdi, 51};"
 			     "xchg{q %%rbx, %%rbx| rbx, rbx}"

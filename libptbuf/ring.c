@@ -11,7 +11,7 @@
 
 #define MAX_AREA_BYTES (4 * GIB)
 
-struct area {
+struct ring_area {
 	uint8_t *bytes;
 	uint64_t size;
 	uint64_t tail;
@@ -19,8 +19,8 @@ struct area {
 
 struct ptbuf_ring {
 	struct perf_event_mmap_page *page; /* the data area follows it in the same mapping */
-	struct area data;
-	struct area aux;
+	struct ring_area data;
+	struct ring_area aux;
 	enum ptbuf_mode mode;
 	bool counts_laps; /* in snapshot mode the kernel's aux_head is only an offset */
 	uint32_t writer_lead;
@@ -29,7 +29,7 @@ struct ptbuf_ring {
 	size_t record_capacity;
 };
 
-static struct ptbuf_view view_of(const struct area *area, uint64_t position, size_t size)
+static struct ptbuf_view view_of(const struct ring_area *area, uint64_t position, size_t size)
 {
 	size_t offset = position & (area->size - 1);
 	size_t first = MIN(size, area->size - offset);
@@ -38,7 +38,7 @@ static struct ptbuf_view view_of(const struct area *area, uint64_t position, siz
 				    { { area->bytes + offset, first }, { area->bytes, size - first } } };
 }
 
-static void copy_out(const struct area *area, uint64_t position, size_t size, void *buffer)
+static void copy_out(const struct ring_area *area, uint64_t position, size_t size, void *buffer)
 {
 	struct ptbuf_view view = view_of(area, position, size);
 	memcpy(mempcpy(buffer, view.parts[0].iov_base, view.parts[0].iov_len), view.parts[1].iov_base,
@@ -220,10 +220,10 @@ static uint64_t reload_head(const __u64 *head)
 }
 
 /* Release: our reads must be over before the writer, which loads the tail, uses the space again. */
-static void advance_tail(struct area *area, __u64 *shared_tail, uint64_t size)
+static void advance_tail(struct ring_area *area, __u64 *shared_tail, uint64_t size, uint64_t unit)
 {
 	area->tail += size;
-	__atomic_store_n(shared_tail, area->tail, __ATOMIC_RELEASE);
+	__atomic_store_n(shared_tail, area->tail & -unit, __ATOMIC_RELEASE);
 }
 
 int ptbuf_ring_peek(struct ptbuf_ring *ring, struct ptbuf_view *ret, struct ptbuf_error *error)
@@ -242,7 +242,11 @@ void ptbuf_ring_consume(struct ptbuf_ring *ring, size_t size)
 {
 	size = MIN(size, ring->peeked);
 	ring->peeked -= size;
-	advance_tail(&ring->aux, &ring->page->aux_tail, size);
+	/*
+	 * The driver counts whole pages from the head to place its STOP. Given a tail in the middle of a page, it can
+	 * count one too few, and mark the entry behind the CPU, which then overwrites what has not been read.
+	 */
+	advance_tail(&ring->aux, &ring->page->aux_tail, size, ring->counts_laps ? 1 : RING_PAGE_BYTES);
 }
 
 static bool is_all_zero(const uint8_t *bytes, size_t size)
@@ -250,7 +254,10 @@ static bool is_all_zero(const uint8_t *bytes, size_t size)
 	return !size || (!bytes[0] && memcmp(bytes, bytes + 1, size - 1) == 0);
 }
 
-/* Pages that were never written hold zeros, and real trace never pads so far. */
+/*
+ * The kernel does not say whether the ring has wrapped. It has not if everything after the head is zero: pages that
+ * were never written hold zeroes, and real trace has no run of PAD packets that long.
+ */
 static struct ptbuf_snapshot snapshot_stopped(struct ptbuf_ring *ring, uint8_t *buffer)
 {
 	uint64_t head = load_head(&ring->page->aux_head) & (ring->aux.size - 1);
@@ -266,7 +273,8 @@ static struct ptbuf_snapshot snapshot_running(struct ptbuf_ring *ring, uint8_t *
 	uint64_t size = MIN(head, ring->aux.size);
 	copy_out(&ring->aux, head - size, size, buffer);
 
-	uint64_t written_since = MIN(reload_head(&ring->page->aux_head) - head, ring->aux.size) + ring->writer_lead;
+	uint64_t advance = reload_head(&ring->page->aux_head) - head;
+	uint64_t written_since = MIN(advance, ring->aux.size) + ring->writer_lead;
 	uint64_t intact = MIN(size, ring->aux.size - MIN(written_since, ring->aux.size));
 	memmove(buffer, buffer + size - intact, intact);
 	return (struct ptbuf_snapshot){ .position = head - intact, .size = intact, .wrapped = head > intact };
@@ -301,17 +309,17 @@ int ptbuf_ring_next_record(struct ptbuf_ring *ring, const struct perf_event_head
 	}
 	copy_out(&ring->data, ring->data.tail, header.size, ring->record);
 	*ring->record = header; /* the one that was checked, whatever the writer has done since */
-	advance_tail(&ring->data, &ring->page->data_tail, header.size);
+	advance_tail(&ring->data, &ring->page->data_tail, header.size, 1);
 	*ret = ring->record;
 	return 1;
 }
 
-size_t ring_copy_backward(struct ptbuf_ring *ring, void *buffer, bool *ret_wrapped)
+static size_t copy_backward(struct ptbuf_ring *ring, void *buffer, size_t capacity, bool *ret_wrapped)
 {
 	/* The head counts down from 0, and points at the newest record. */
 	uint64_t head = load_head(&ring->page->data_head);
-	uint64_t held = MIN(-head, ring->data.size);
-	uint8_t *end = (uint8_t *)buffer + ring->data.size;
+	uint64_t held = MIN(-head, capacity);
+	uint8_t *end = (uint8_t *)buffer + capacity;
 	size_t size = 0;
 	struct perf_event_header header;
 	while (held - size >= sizeof(header)) {
@@ -319,8 +327,7 @@ size_t ring_copy_backward(struct ptbuf_ring *ring, void *buffer, bool *ret_wrapp
 		if (header.size < sizeof(header) || header.size > held - size)
 			break;
 		copy_out(&ring->data, head + size, header.size, end - size - header.size);
-		/* A record that is being written has not moved the head yet, so the writer is allowed one of this size.
-		 */
+		/* A record that is being written has not moved the head yet, so leave room for one of this size. */
 		if (head - reload_head(&ring->page->data_head) + size + 2ULL * header.size > ring->data.size)
 			break;
 		size += header.size;
@@ -328,4 +335,15 @@ size_t ring_copy_backward(struct ptbuf_ring *ring, void *buffer, bool *ret_wrapp
 	memmove(buffer, end - size, size);
 	*ret_wrapped = size != -head;
 	return size;
+}
+
+size_t ring_copy_backward(struct ptbuf_ring *ring, void *buffer, bool *ret_wrapped)
+{
+	return copy_backward(ring, buffer, ring->data.size, ret_wrapped);
+}
+
+size_t ring_copy_newest(struct ptbuf_ring *ring, void *buffer, size_t capacity)
+{
+	bool wrapped;
+	return copy_backward(ring, buffer, MIN(capacity, ring->data.size), &wrapped);
 }

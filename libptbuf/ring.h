@@ -21,6 +21,9 @@ int ring_map_backward(int event_fd, uint64_t data_bytes, struct ptbuf_ring **ret
  */
 size_t ring_copy_backward(struct ptbuf_ring *ring, void *buffer, bool *ret_wrapped);
 
+/* The same for as many of the newest records as fit in `capacity`. */
+size_t ring_copy_newest(struct ptbuf_ring *ring, void *buffer, size_t capacity);
+
 /* Copies bytes of the AUX area, wherever its head and tail are. */
 void ring_copy_aux(const struct ptbuf_ring *ring, uint64_t position, size_t size, void *buffer);
 

@@ -10,18 +10,18 @@
 
 DEFINE_CLEANUP(Elf *, elf_end)
 
-struct match {
-	struct code_extent extent;
+struct symbol_match {
+	struct symbol_extent extent;
 	const char *symbol;
 	bool is_global;
 	bool is_indirect;
 };
 
-struct matches {
-	VEC(struct match) list;
+struct symbol_matches {
+	VEC(struct symbol_match) list;
 };
 
-static void matches_free(struct matches *matches)
+static void matches_free(struct symbol_matches *matches)
 {
 	VEC_FREE(&matches->list);
 }
@@ -53,7 +53,7 @@ static uint64_t size_up_to_next(Elf_Data *table, uint64_t address, uint64_t limi
 	return limit;
 }
 
-static bool locate(Elf *elf, Elf_Data *table, const GElf_Sym *symbol, struct code_extent *ret)
+static bool locate(Elf *elf, Elf_Data *table, const GElf_Sym *symbol, struct symbol_extent *ret)
 {
 	GElf_Phdr segment;
 	for (int index = 0; next_code_segment(elf, &index, &segment);) {
@@ -69,7 +69,7 @@ static bool locate(Elf *elf, Elf_Data *table, const GElf_Sym *symbol, struct cod
 	return false;
 }
 
-static bool is_listed(const struct matches *matches, uint64_t offset)
+static bool is_listed(const struct symbol_matches *matches, uint64_t offset)
 {
 	VEC_FOREACH(match, &matches->list)
 		if (match->extent.offset == offset)
@@ -93,14 +93,14 @@ static bool is_named(const char *symbol, symbol_demangler demangle, const char *
 }
 
 static bool search_table(Elf *elf, Elf_Data *table, size_t strings, const char *wanted, symbol_demangler demangle,
-			 struct matches *matches)
+			 struct symbol_matches *matches)
 {
 	GElf_Sym symbol;
 	for (int i = 0; gelf_getsym(table, i, &symbol); i++) {
 		const char *name = elf_strptr(elf, strings, symbol.st_name);
-		struct match match = { .symbol = name,
-				       .is_global = GELF_ST_BIND(symbol.st_info) != STB_LOCAL,
-				       .is_indirect = GELF_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC };
+		struct symbol_match match = { .symbol = name,
+					      .is_global = GELF_ST_BIND(symbol.st_info) != STB_LOCAL,
+					      .is_indirect = GELF_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC };
 		if (!name || symbol.st_shndx == SHN_UNDEF || !is_named(name, demangle, wanted) ||
 		    !locate(elf, table, &symbol, &match.extent) || is_listed(matches, match.extent.offset))
 			continue;
@@ -112,10 +112,11 @@ static bool search_table(Elf *elf, Elf_Data *table, size_t strings, const char *
 
 static int compare_offsets(const void *a, const void *b)
 {
-	return COMPARE(((const struct match *)a)->extent.offset, ((const struct match *)b)->extent.offset);
+	return COMPARE(((const struct symbol_match *)a)->extent.offset,
+		       ((const struct symbol_match *)b)->extent.offset);
 }
 
-static const struct match *choose(const struct matches *matches, int occurrence)
+static const struct symbol_match *choose(const struct symbol_matches *matches, int occurrence)
 {
 	if (occurrence == SYMBOL_UNIQUE)
 		return matches->list.count == 1 ? matches->list.items : NULL;
@@ -128,7 +129,7 @@ static const struct match *choose(const struct matches *matches, int occurrence)
 }
 
 /* Parameters tell overloads apart. Only their symbols do so for a destructor's variants, or Rust's generics. */
-static int list_overloads(const struct matches *matches, const char *name, symbol_demangler demangle,
+static int list_overloads(const struct symbol_matches *matches, const char *name, symbol_demangler demangle,
 			  struct ptbuf_error *error)
 {
 	char list[sizeof(error->message)] = "";
@@ -146,14 +147,14 @@ static int list_overloads(const struct matches *matches, const char *name, symbo
 }
 
 static int find(int fd, const char *path, const char *name, int occurrence, symbol_demangler demangle,
-		struct code_extent *ret, struct ptbuf_error *error)
+		struct symbol_extent *ret, struct ptbuf_error *error)
 {
 	AUTO(elf_endp) Elf *elf = NULL;
 	int r = open_elf(fd, path, &elf, error);
 	if (r < 0)
 		return r;
 
-	AUTO(matches_free) struct matches matches = { 0 };
+	AUTO(matches_free) struct symbol_matches matches = { 0 };
 	bool is_stripped = true;
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
 		GElf_Shdr header;
@@ -169,7 +170,7 @@ static int find(int fd, const char *path, const char *name, int occurrence, symb
 			    is_stripped ? " (it is stripped)" : "");
 
 	VEC_SORT(&matches.list, compare_offsets);
-	const struct match *match = choose(&matches, occurrence);
+	const struct symbol_match *match = choose(&matches, occurrence);
 	if (!match && demangle)
 		return list_overloads(&matches, name, demangle, error);
 	if (!match && occurrence == SYMBOL_GLOBAL)
@@ -187,20 +188,20 @@ static int find(int fd, const char *path, const char *name, int occurrence, symb
 	return 0;
 }
 
-int symbol_find(int fd, const char *path, const char *name, int occurrence, struct code_extent *ret,
+int symbol_find(int fd, const char *path, const char *name, int occurrence, struct symbol_extent *ret,
 		struct ptbuf_error *error)
 {
 	return find(fd, path, name, occurrence, NULL, ret, error);
 }
 
 int symbol_find_demangled(int fd, const char *path, const char *name, symbol_demangler demangle,
-			  struct code_extent *ret, struct ptbuf_error *error)
+			  struct symbol_extent *ret, struct ptbuf_error *error)
 {
 	int r = find(fd, path, name, SYMBOL_UNIQUE, NULL, ret, error);
 	return r == -ENOENT ? find(fd, path, name, SYMBOL_UNIQUE, demangle, ret, error) : r;
 }
 
-int symbol_find_all_code(int fd, const char *path, struct code_extent *ret, struct ptbuf_error *error)
+int symbol_find_all_code(int fd, const char *path, struct symbol_extent *ret, struct ptbuf_error *error)
 {
 	AUTO(elf_endp) Elf *elf = NULL;
 	int r = open_elf(fd, path, &elf, error);
@@ -215,6 +216,6 @@ int symbol_find_all_code(int fd, const char *path, struct code_extent *ret, stru
 	}
 	if (!end)
 		return FAIL(error, -ENOEXEC, "%s has no executable segment", path);
-	*ret = (struct code_extent){ start, end - start };
+	*ret = (struct symbol_extent){ start, end - start };
 	return 0;
 }

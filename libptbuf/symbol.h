@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds code in an ELF file, as offsets in that file. The file is untrusted, so ptd itself never calls these. */
+/* Finds code in an ELF file, as offsets in that file. The file is untrusted, so ptd is not linked with this. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "libptbuf/ptbuf.h"
 
-struct code_extent {
+struct symbol_extent {
 	uint64_t offset;
 	uint64_t size;
 };
@@ -17,7 +17,7 @@ enum {
 };
 
 /* Looks in both symbol tables. `path` is for messages. -ENOENT when the symbol is not there. */
-int symbol_find(int fd, const char *path, const char *name, int occurrence, struct code_extent *ret,
+int symbol_find(int fd, const char *path, const char *name, int occurrence, struct symbol_extent *ret,
 		struct ptbuf_error *error);
 
 /* Returns a name to free, or NULL for a symbol that is not mangled. */
@@ -25,7 +25,7 @@ typedef char *(*symbol_demangler)(const char *symbol, bool with_parameters);
 
 /* The one function that has this symbol or else this demangled name, with or without its parameters. */
 int symbol_find_demangled(int fd, const char *path, const char *name, symbol_demangler demangle,
-			  struct code_extent *ret, struct ptbuf_error *error);
+			  struct symbol_extent *ret, struct ptbuf_error *error);
 
 /* From the start of the first executable segment to the end of the last. */
-int symbol_find_all_code(int fd, const char *path, struct code_extent *ret, struct ptbuf_error *error);
+int symbol_find_all_code(int fd, const char *path, struct symbol_extent *ret, struct ptbuf_error *error);

@@ -14,7 +14,7 @@ ptctl - record what programs do, with Intel Processor Trace
 *ptctl stop*|*pause*|*resume* _name_++
 *ptctl stream* _name_ [*-o* _file_]++
 *ptctl filter* _name_ _filter_++
-*ptctl status* [_name_] | *traces* | *show* [_trace_] | *doctor*
+*ptctl status* [_name_] | *traces* | *show* [_trace_] | *debug* [_trace_ [_core_]] | *doctor*
 
 # DESCRIPTION
 
@@ -49,7 +49,9 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	Adds triggers to a session. With a _target_ it starts the session if need be, and names it after the target.
 
 *stop*
-	Ends a session, and returns once its traces are whole.
+	Ends a session, and returns once its traces are whole. Until then one from *start* or *exec* outlasts a restart of
+	ptd, and one on a unit a reboot. A session that could not be started or resumed is listed as _failed_ until it is
+	stopped.
 
 *pause*, *resume*
 	Switch tracing off and on. The time between is a gap in the trace.
@@ -66,11 +68,18 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	_-e intel_pt/psb_period=0/u_ shortens the wait to 2 KiB.
 
 *status*, *traces*
-	List the sessions with their counters, and the traces in the spool.
+	List the sessions with their counters, and the traces in the spool. A crash has its signature once ptd has made its
+	report, and the number of repeats and bystanders that the rate limit held back: see *ptd*(8).
 
 *show*
-	Runs ptdecode on a file or folder, on a trace in the spool, on a session's newest trace, or on the newest of all. Words
+	Runs ptdecode on a file or folder, on a trace in the spool, on a session's newest trace, or on the newest of all. Where
+	the newest is of a signal that was sent within a minute of a fault in the same session, it takes the fault's. Words
 	after *--* go to ptdecode.
+
+*debug* [_trace_ [_core_]]
+	Starts gdb on a trace, which is found as for *show*. It opens at the crash, and *reverse-step*, *reverse-continue*
+	and the like go back from there. Variables can be read only at the crash, and only with a _core_. Without one, it
+	takes the one that systemd-coredump kept, if any. Words after *--* go to gdb.
 
 *doctor* [*--json*] [*--root* _dir_]
 	Says whether hardware tracing works here and, if not, what to change. It exits 1 when it does not. *--root*
@@ -83,7 +92,8 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	rings, for *snapshot*, until *stop*. A later session that is short of locked memory names such sessions.
 
 *--unit* _unit_
-	A systemd unit, again after each restart. Its first instructions are missed; *exec* misses none.
+	A systemd unit, by its name or an alias, again after each restart. Its first instructions are missed; *exec* misses
+	none. A unit that systemd does not have is warned of, and waited for.
 
 *--cgroup* _path_, *--cpu* _list_
 	Everything in a cgroup, or on CPUs such as _0,2-3_. These lock out tracing of processes on the whole machine.
@@ -91,7 +101,7 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 # CAPTURE OPTIONS
 
 *--source* auto|hw|soft|sample|_list_
-	*hw* is the CPU's Intel PT. *soft* runs a command under Valgrind, many times slower, on any x86-64 machine.
+	*hw* is the CPU's Intel PT. *soft* translates a command's code as it runs, a few times slower, on any x86-64 machine.
 	*sample* keeps call chains from the perf event that *-e* names: by default _cycles_, or else _cpu-clock_, at 999 Hz.
 	*auto* is *hw*, and only *record* falls back from it to *soft*. A list such as _hw,soft_ is tried in order.
 
@@ -106,18 +116,20 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	limit. *none* stores build ids only. No program data is stored.
 
 *--size* _size_, *--memory* _size_
-	Of each ring, and of all rings together: _4M_, _64MiB_. A ring holds at most _1G_.
+	Of each ring, and of all rings together: _4M_, _64MiB_. A ring holds at most _1G_. With *hw* and
+	*sample*, all rings together take by default no more than a 64th of the machine's memory, or 64 MiB if that is more.
 
 *--only* _glob_, *--skip* _glob_
 	Record only, or never, the programs that match; each may be repeated. A glob with a slash is matched against the
-	program's path, and any other against its name. A script counts as its interpreter. Under *soft* the others run
-	at native speed.
+	program's path, and any other against its name. A script counts as its interpreter. The others run at native speed.
+	Only *soft* takes these.
 
 *-e*, *--event* _event_
 	As perf spells it: _intel_pt/cyc,noretcomp/u_.
 
 *--filter* _filter_
-	As perf spells it: _'filter main @ ./app'_.
+	As perf spells it: _'filter main @ ./app'_. A function may also be named as *ptdecode* prints it. Put a name
+	that has a slash in quotes: _'filter "net/http.Get" @ ./app'_.
 
 *--aux-sample*[*=*_size_]
 	With a group such as _-e '{intel_pt//u,branch-misses:u}'_, keeps the last _size_ of trace (4K, at most 60K) in
@@ -128,13 +140,14 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 
 *-o*, *--output* _file_
 	Write there, not to _trace.bin_ or the spool; *-* is standard output, and _command_'s own then goes to standard
-	error. An older file is replaced only once there
-	is something to put in its place. *record* and *snapshot* compress a _file_ that ends in _.zst_. For *record*,
-	*%n* stands for the command's name, *%p* for its pid and *%%* for a percent sign.
+	error. An older file is never written into: the new one is renamed over it when a snapshot is whole, or when a
+	full-mode trace starts. A program is refused as _file_, and so is any file but a trace that _command_ names.
+	*record* and *snapshot* compress a _file_ that ends in _.zst_. For *record*, *%n*
+	stands for the command's name, *%p* for its pid and *%%* for a percent sign.
 
 	With *start* and *exec* in snapshot mode, _file_ takes the first trace that a trigger saves, and later ones go to
-	the spool. So does the first, if _file_ has been removed or written to by then, or its older trace moved aside. An
-	*exec* that joins a session leaves _file_ alone.
+	the spool. So does the first, if _file_ has been removed or written to by then, its older trace moved aside, or if
+	no file can be made beside it. An *exec* that joins a session leaves _file_ alone.
 
 # OPTIONS OF RECORD
 
@@ -143,7 +156,8 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 
 *--timeout* _duration_
 	After this long, save the trace, end the command and its descendants with SIGTERM and two seconds later with
-	SIGKILL, and exit 124.
+	SIGKILL, and exit 124. If the trace goes to a pipe whose reader then takes nothing for three seconds, the rest is
+	given up. The duration is as in *systemd.time*(7), with a unit.
 
 *--wait-all*
 	Wait for the processes that outlive the command. Without it they are named, and run on untraced.
@@ -158,12 +172,13 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	Print no report when the command fails.
 
 *-q*, *--quiet*
-	Do not say where the trace went.
+	Do not say where the trace went, nor that *soft* or another source stands in for the first choice.
 
 # OTHER OPTIONS
 
 *--json*
-	For *snapshot*, *status*, *traces*, *show* and *doctor*.
+	For *snapshot*, *status*, *traces*, *show* and *doctor*. *status* lists its items under *sessions*, and *traces* under
+	*traces*, with the members that _protocol.md_ gives.
 
 *-h*, *--help*, *--version*
 	Every command takes *--help*.
@@ -171,7 +186,8 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 # TRIGGERS
 
 *crash*
-	A core-dumping signal or SIGKILL ends any traced process. The session goes on.
+	A core-dumping signal or SIGKILL ends any traced process, or it ends inside a fault's handler, or it is a Go program
+	that ends in a panic or a fatal error. The session goes on.
 
 *fail*, *exit*
 	The first process ends: not with status 0, or in any way.
@@ -183,8 +199,9 @@ write trace files for *ptdecode*(1) and *perf-script*(1).
 	A call of it returns after at least that long, such as _20ms_.
 
 A C++ or Rust _symbol_ is written as ptdecode prints it, _call:shop::total_, or mangled. An overload takes its
-parameters, _'call:shop::add(int)'_; a name that several functions share is refused with a list of them. Filters take
-only mangled names.
+parameters, _'call:shop::add(int)'_; a name that several functions share is refused with a list of them. A filter takes
+a name in the same way, in double quotes if need be. A session has at most 8 *call:* and *slow:* triggers, and with *hw*
+only as many as a thread's four breakpoints allow.
 
 # EXIT STATUS
 
@@ -196,6 +213,9 @@ only mangled names.
 *PTD_SOCKET*
 	The socket of ptd, in place of the installed default.
 
+*TMPDIR*
+	Where *debug* keeps its temporary files. The default is _/var/tmp_.
+
 # EXAMPLES
 
 ```
@@ -206,4 +226,4 @@ ptctl record --mode snapshot --on fail --on crash -o %n.%p.bin -- ./test
 
 # SEE ALSO
 
-*ptd*(8), *ptdecode*(1), *perf-intel-pt*(1)
+*ptd*(8), *ptd.conf*(5), *ptdecode*(1), *ptd-ci*(1), *perf-intel-pt*(1)

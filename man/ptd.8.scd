@@ -15,7 +15,7 @@ ptd keeps the latest control flow of the programs that it is pointed at. When on
 and logs the last calls. Sessions come from *ptd.conf*(5) and from *ptctl*(1).
 
 It runs in the foreground, and is usually started as _ptd.service_. Under systemd it takes its socket from _ptd.socket_,
-reports readiness once the configured sessions are armed, feeds the watchdog and logs to the journal. Otherwise it logs to
+reports readiness once its sessions are armed, feeds the watchdog and logs to the journal. Otherwise it logs to
 standard error.
 
 ptd parses no trace, ELF or DWARF. Children that have given up their privileges do that.
@@ -48,7 +48,24 @@ ptd parses no trace, ELF or DWARF. Children that have given up their privileges 
 *SIGTERM*, *SIGINT*
 	Stop every session, give their traces up to 20 seconds to be written, and exit.
 
-However ptd ends, the traced programs run on.
+However ptd ends, the traced programs run on, and the next ptd with that spool resumes the sessions, with empty rings.
+Those on a unit also outlast a reboot. What cannot be resumed is logged, and shown by *ptctl status*.
+
+# THE RATE LIMIT
+
+A _fault_ is a crash of the program's own making, such as a bad access or an abort. A SIGKILL, a SIGQUIT, and a signal from
+another process are _sent_. Each session has one limit of *rate-burst* traces for its faults and another for all its other
+triggers, so that nothing else can use up the first.
+
+Past a limit, a trigger is still saved if the interval has no trace of its kind: the same trigger, signal and faulting
+instruction. Many bugs fault at one instruction, as in *abort*(3). So ptd also has the other faults decoded, and keeps
+those with a new _signature_, which is ptdecode's short name for a bug. It keeps at most 32 new kinds for each limit in an
+interval, and decodes at most 60 such faults a minute and 8 at a time. The rest are _repeats_, counted with the latest
+trace of their kind.
+
+A server whose worker has crashed often kills the others. For 10 seconds after a fault, a SIGQUIT or SIGKILL that ends any
+process but a first one saves no trace, and is counted with the fault as a _bystander_. *ptctl traces* shows the signatures
+and both counts. With *rate-burst = 0* everything is saved.
 
 # ACCESS
 
@@ -78,6 +95,13 @@ _/run/ptd/ptd.sock_
 
 _/var/spool/ptd/SESSION.YYYYMMDD-HHMMSS.mmm.TRIGGER.bin_
 	A trace, named in UTC and readable by its session's owner alone. While it is being written its name ends in _.part_.
+	Other users cannot list the folder: ptd takes that right away, or warns if the folder also holds other files.
+
+_/var/spool/ptd/.sessions/_
+	The sessions, for the next ptd.
+
+_/var/spool/ptd/.notes/_
+	Each trace's signature and counts.
 
 # EXIT STATUS
 

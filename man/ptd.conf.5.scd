@@ -20,7 +20,9 @@ A line is a section's title in brackets, _key_ = _value_, or a comment that star
 its own, since commands and filters hold those characters. Keys ignore letter case, and a value may be in quotes.
 
 A _size_ is written as _64M_ or _1.5 GiB_, in powers of 1024. In *[daemon]*, one under 1 MiB needs a unit, unless it
-is 0. A _duration_ has a unit: _500ms_, _60s_, _5min_, _12h_, _30d_.
+is 0. A _duration_ is as in *systemd.time*(7): _500ms_, _1h 30min_, _30d_, _infinity_, or a plain number of seconds.
+_m_ is minutes and _M_ months, of which ptd warns. *spool-max-age* must have its unit. A path may start with _~_, the home
+folder of ptd's user, or with _~user_.
 
 # THE DAEMON SECTION
 
@@ -34,18 +36,21 @@ These keys follow *[daemon]*. A change to *socket*, *spool* or *helper-user* nee
 	Whose members may trace their own processes. Default _ptd_.
 
 *helper-user* = _name_
-	Who reads ELF files, decodes traces and runs *on-save*, when ptd is root. Default _nobody_.
+	Who reads ELF files, decodes traces and runs *on-save*, when ptd is root. Default _nobody_, or the id 65534 where
+	there is no such user. In a user namespace that has no user but root, the default is root.
 
 *spool-max-size* = _size_, *spool-max-files* = _count_, *spool-max-age* = _duration_
-	Defaults _1G_, _200_ and _30d_; 0 is no limit. To keep within size and count, ptd removes the oldest trace of the
-	session that takes most, among those of the user who takes most. The newest of all stays.
+	Defaults _1G_, _200_ and _30d_; 0 is no limit. To keep within size and count, ptd removes a trace of the
+	session that takes most, among those of the user who takes most. It is the oldest that has a later one with the same
+	trigger and signature, or else the oldest. The newest of all stays.
 
 *rate-burst* = _count_, *rate-interval* = _duration_
-	A session's triggers save at most that many traces in that time. Defaults _5_ and _1min_; a count of 0 is no limit.
+	How many traces a session saves in that time before it holds back repeats. Defaults _5_ and _1min_; a count of 0 is
+	no limit. See THE RATE LIMIT in *ptd*(8).
 
 *report-timeout* = _duration_, *report-memory* = _size_
 	Limits on the ptdecode that writes a saved trace's report to the log. Defaults _60s_ and _1G_. A timeout of 0 turns
-	reports off.
+	reports off, and signatures with them.
 
 *on-save* = _command_, *on-save-timeout* = _duration_
 	A shell command to run for each trace saved in the spool, one at a time, and how long it may take (_5min_). The

@@ -11,30 +11,30 @@
 #include <zstd.h>
 
 #include "base/error.h"
-#include "libptbuf/trace/crc32c.h"
-#include "libptbuf/trace/writer.h"
 #include "ptctl/output.h"
+#include "tracefile/crc32c.h"
+#include "tracefile/writer.h"
 
-struct mapped_file {
+struct file_contents {
 	const uint8_t *bytes;
 	size_t size;
 };
 
 /* Where the records of a trace that we wrote ourselves are being copied to. */
-struct sharing {
+struct image_sharing {
 	const char *path;
 	int folder_length;
 	struct trace_writer *writer;
 	struct trace_records image; /* the IMAGE and its ranges so far */
 };
 
-static void unmap_file(struct mapped_file *file)
+static void unmap_file(struct file_contents *file)
 {
 	if (file->bytes)
 		munmap((void *)file->bytes, file->size);
 }
 
-static int map_file(const char *path, struct mapped_file *ret, struct ptbuf_error *error)
+static int map_file(const char *path, struct file_contents *ret, struct ptbuf_error *error)
 {
 	struct stat status;
 	AUTO(closep) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -46,11 +46,11 @@ static int map_file(const char *path, struct mapped_file *ret, struct ptbuf_erro
 	void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
 	if (bytes == MAP_FAILED)
 		return FAIL_ERRNO(error, "cannot read %s", path);
-	*ret = (struct mapped_file){ bytes, status.st_size };
+	*ret = (struct file_contents){ bytes, status.st_size };
 	return 0;
 }
 
-static int store_image(const struct sharing *sharing, const char *name, struct ptbuf_error *error)
+static int store_image(const struct image_sharing *sharing, const char *name, struct ptbuf_error *error)
 {
 	const uint8_t *bytes = sharing->image.bytes.items;
 	size_t size = sharing->image.bytes.count;
@@ -60,7 +60,7 @@ static int store_image(const struct sharing *sharing, const char *name, struct p
 		return FAIL_ERRNO(error, "cannot make %s", path);
 	snprintf(path, sizeof(path), "%.*s%s", sharing->folder_length, sharing->path, name);
 
-	AUTO(unmap_file) struct mapped_file stored = {};
+	AUTO(unmap_file) struct file_contents stored = {};
 	if (map_file(path, &stored, NULL) == 0 && stored.size == size && memcmp(stored.bytes, bytes, size) == 0)
 		return 0;
 	AUTO(output_close) struct output output = NO_OUTPUT;
@@ -71,7 +71,7 @@ static int store_image(const struct sharing *sharing, const char *name, struct p
 }
 
 /* Writes a link in place of the image that has been gathered, which is named after its contents. */
-static int share_image(struct sharing *sharing, struct ptbuf_error *error)
+static int share_image(struct image_sharing *sharing, struct ptbuf_error *error)
 {
 	uint8_t *bytes = sharing->image.bytes.items;
 	size_t size = sharing->image.bytes.count;
@@ -101,7 +101,8 @@ static int share_image(struct sharing *sharing, struct ptbuf_error *error)
 	return trace_writer_records(sharing->writer, link.bytes.items, link.bytes.count, error);
 }
 
-static int copy_piece(struct sharing *sharing, const struct perf_record_auxtrace *record, struct ptbuf_error *error)
+static int copy_piece(struct image_sharing *sharing, const struct perf_record_auxtrace *record,
+		      struct ptbuf_error *error)
 {
 	struct trace_piece piece = {
 		.ring = record->idx,
@@ -121,7 +122,7 @@ static int private_kind(const struct perf_event_header *header)
 	return is_ours ? record->kind : 0;
 }
 
-static int copy_record(struct sharing *sharing, const struct perf_event_header *header, struct ptbuf_error *error)
+static int copy_record(struct image_sharing *sharing, const struct perf_event_header *header, struct ptbuf_error *error)
 {
 	int kind = private_kind(header);
 	if (kind == TRACE_RECORD_CHECKSUM || header->type == PERF_RECORD_ID_INDEX ||
@@ -144,7 +145,7 @@ static size_t record_size(const struct perf_event_header *header, size_t left)
 		return 0;
 	int kind = private_kind(header);
 	size_t body = kind == TRACE_RECORD_IMAGE ? sizeof(struct trace_record_image)
-						 : sizeof(struct trace_record_image_range);
+						 : offsetof(struct trace_record_image_range, crc32c);
 	if ((kind == TRACE_RECORD_IMAGE || kind == TRACE_RECORD_IMAGE_RANGE) &&
 	    header->size < sizeof(struct trace_record) + body)
 		return 0;
@@ -180,7 +181,7 @@ static bool read_leading_records(const uint8_t *bytes, size_t left, struct trace
 	return false;
 }
 
-static bool read_setup(const struct mapped_file *trace, struct trace_setup *ret)
+static bool read_setup(const struct file_contents *trace, struct trace_setup *ret)
 {
 	const struct perf_file_header *header = (const struct perf_file_header *)trace->bytes;
 	const size_t attr_size = sizeof(struct perf_event_attr) + sizeof(struct perf_file_section);
@@ -195,7 +196,7 @@ static bool read_setup(const struct mapped_file *trace, struct trace_setup *ret)
 	return read_leading_records(trace->bytes + header->data.offset, header->data.size, ret);
 }
 
-static int copy_records(struct sharing *sharing, const struct mapped_file *trace, struct ptbuf_error *error)
+static int copy_records(struct image_sharing *sharing, const struct file_contents *trace, struct ptbuf_error *error)
 {
 	struct perf_file_section data = ((const struct perf_file_header *)trace->bytes)->data;
 	for (size_t at = 0, size; at < data.size; at += size) {
@@ -212,7 +213,7 @@ static int copy_records(struct sharing *sharing, const struct mapped_file *trace
 	return FAIL(error, -EBADMSG, "%s is not a whole trace, so it keeps its embedded files", sharing->path);
 }
 
-static int write_shared(const char *path, const struct mapped_file *trace, const struct output *out,
+static int write_shared(const char *path, const struct file_contents *trace, const struct output *out,
 			struct ptbuf_error *error)
 {
 	struct trace_setup setup;
@@ -222,7 +223,7 @@ static int write_shared(const char *path, const struct mapped_file *trace, const
 	int r = trace_writer_open(out->fd, TRACE_LAYOUT_FILE, &setup, &writer, error);
 	if (r < 0)
 		return r;
-	struct sharing sharing = { path, basename(path) - path, writer, {} };
+	struct image_sharing sharing = { path, basename(path) - path, writer, {} };
 	r = copy_records(&sharing, trace, error);
 	trace_records_free(&sharing.image);
 	return r;
@@ -230,7 +231,7 @@ static int write_shared(const char *path, const struct mapped_file *trace, const
 
 DEFINE_CLEANUP(ZSTD_CCtx *, ZSTD_freeCCtx)
 
-static int write_compressed(const char *path, const struct mapped_file *trace, const struct output *out,
+static int write_compressed(const char *path, const struct file_contents *trace, const struct output *out,
 			    struct ptbuf_error *error)
 {
 	AUTO(ZSTD_freeCCtxp) ZSTD_CCtx *packer = ZSTD_createCCtx();
@@ -252,7 +253,7 @@ static int write_compressed(const char *path, const struct mapped_file *trace, c
 
 static int rewrite(const char *path, typeof(write_shared) *write_anew, struct ptbuf_error *error)
 {
-	AUTO(unmap_file) struct mapped_file trace = {};
+	AUTO(unmap_file) struct file_contents trace = {};
 	AUTO(output_close) struct output output = NO_OUTPUT;
 	int r = map_file(path, &trace, error);
 	if (r < 0)

@@ -2,26 +2,46 @@
 #include "ptctl/client.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
 #include <string.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/error.h"
+#include "base/install.h"
+#include "base/process.h"
 #include "base/text.h"
+#include "protocol/home.h"
 
-#define DAEMON (BINDIR "/ptd")
+#define DAEMON (installed_path(BINDIR "/ptd").text)
+
+enum {
+	DYING_MS = 200 /* from a process's closing its sockets to its having an exit status */
+};
+
+/* Under systemd the listener is PID 1, whose end is not ptd's. */
+static int open_listener(int socket)
+{
+	struct ucred peer;
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) < 0 || peer.pid <= 1)
+		return -1;
+	return pidfd_open(peer.pid, 0);
+}
 
 int client_connect(struct client *client, struct ptbuf_error *error)
 {
-	const char *path = getenv("PTD_SOCKET");
+	const char *given = getenv("PTD_SOCKET");
+	AUTO(freep) char *path = NULL;
 	struct sockaddr_un address;
-	int r = socket_address(path && *path ? path : DEFAULT_SOCKET, &address, error);
-	if (r < 0)
+	if (expand_home(given && *given ? given : installed_path(DEFAULT_SOCKET).text, &path, error) < 0 ||
+	    socket_address(path, &address, error) < 0)
 		return -EPTD_DOWN;
 	AUTO(closep) int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0) {
-		*client = (struct client){ .socket = TAKE_FD(fd) };
+		client->daemon_pidfd = open_listener(fd);
+		client->socket = TAKE_FD(fd);
 		return 0;
 	}
 	if (errno == ENOENT || errno == ECONNREFUSED)
@@ -58,14 +78,17 @@ int client_start_private(struct client *client, struct ptbuf_error *error)
 	posix_spawnattr_destroy(&attributes);
 	if (failure)
 		return FAIL(error, -EPTD_DOWN, "cannot run %s: %s", DAEMON, strerror(failure));
-	*client = (struct client){ TAKE_FD(ours), pid };
+	client->socket = TAKE_FD(ours);
+	client->private_daemon = pid;
+	client->daemon_pidfd = pidfd_open(pid, 0);
 	return 0;
 }
 
 void client_close(struct client *client)
 {
 	closep(&client->socket);
-	if (client->private_daemon)
+	closep(&client->daemon_pidfd);
+	if (client->private_daemon && client->private_status < 0)
 		waitpid(client->private_daemon, NULL, 0);
 	*client = NO_CLIENT;
 }
@@ -90,12 +113,33 @@ static int errno_named(const char *name)
 	return EIO;
 }
 
+static bool find_daemon_status(const struct client *client, int *ret)
+{
+	struct pollfd end = { .fd = client->daemon_pidfd, .events = POLLIN };
+	*ret = client->private_status;
+	return *ret >= 0 ||
+	       (end.fd >= 0 && poll(&end, 1, DYING_MS) > 0 && pidfd_exit_status(end.fd, pidfd_pid(end.fd), ret));
+}
+
+static int tell_how_daemon_ended(const struct client *client, struct ptbuf_error *error)
+{
+	int status;
+	if (!find_daemon_status(client, &status))
+		return FAIL(error, -EPTD_DOWN, "ptd has gone away; under systemd, this says why: systemctl status ptd");
+	if (WIFEXITED(status))
+		return FAIL(error, -EPTD_DOWN, "ptd has gone away: it exited with status %d", WEXITSTATUS(status));
+	return FAIL(error, -EPTD_DOWN, "ptd has gone away: it was killed by SIG%s (%s)",
+		    sigabbrev_np(WTERMSIG(status)) ?: "RT", strsignal(WTERMSIG(status)));
+}
+
 /* Deals with notices and errors, which may come at any time. */
 static int receive(const struct client *client, struct message *ret, struct ptbuf_error *error)
 {
 	int r = message_receive(client->socket, ret, error);
-	if (r == 0 || r == -EAGAIN)
-		return FAIL(error, -EPTD_DOWN, "ptd %s", r ? "does not answer" : "has gone away");
+	if (r == 0)
+		return tell_how_daemon_ended(client, error);
+	if (r == -EAGAIN)
+		return FAIL(error, -EPTD_DOWN, "ptd does not answer");
 	if (r < 0)
 		return r;
 	const char *text = get_text(ret->json, "message") ?: "";
@@ -122,6 +166,8 @@ int client_call(const struct client *client, const struct message *request, stru
 		return r;
 	for (;;) {
 		AUTO(message_clear) struct message message = {};
+		if (client->wait && !client->wait(client->context))
+			return FAIL(error, -ETIMEDOUT, "the trace is cut short, since nothing reads it");
 		r = receive(client, &message, error);
 		if (r < 0)
 			return r;
@@ -144,7 +190,7 @@ int call_daemon(const struct message *request, struct message *ret_reply, struct
 	return r < 0 ? r : client_call(&client, request, ret_reply, error);
 }
 
-int conclude(int result, const struct ptbuf_error *error)
+int exit_code(int result, const struct ptbuf_error *error)
 {
 	if (result >= 0)
 		return EXIT_SUCCESS;
@@ -152,10 +198,20 @@ int conclude(int result, const struct ptbuf_error *error)
 	return EXIT_FAILURE;
 }
 
-int conclude_session(int result, const struct ptbuf_error *error, const char *name)
+int session_exit_code(int result, const struct ptbuf_error *error, const char *name)
 {
 	if (result != -ENOENT || strstr(error->message, "ptctl "))
-		return conclude(result, error);
+		return exit_code(result, error);
 	tell_user("%s; start one with: ptctl start %s --pid PID", error->message, name ?: "NAME");
 	return EXIT_FAILURE;
+}
+
+int run_request(const struct message *request)
+{
+	struct ptbuf_error error;
+	AUTO(message_clear) struct message reply = {};
+	int r = call_daemon(request, &reply, &error);
+	if (r >= 0 && get_text(reply.json, "path"))
+		puts(get_text(reply.json, "path"));
+	return session_exit_code(r, &error, get_text(request->json, "name"));
 }

@@ -2,6 +2,7 @@
 /* Each command returns its exit code, and has printed any error. */
 #pragma once
 
+#include "base/install.h"
 #include "ptctl/options.h"
 
 /* Of record and exec, which otherwise exit as the command did. */
@@ -17,7 +18,7 @@ enum {
 	EXIT_USAGE = 2
 };
 
-#define DECODER (BINDIR "/ptdecode")
+#define DECODER (installed_path(BINDIR "/ptdecode").text)
 
 int run_record(const struct options *options);
 int run_exec(const struct options *options);
@@ -31,3 +32,4 @@ int run_stream(const struct options *options);
 int run_status(const struct options *options);
 int run_traces(const struct options *options);
 int run_show(const struct options *options);
+int run_debug(const struct options *options);

@@ -21,7 +21,7 @@ _ptctl_choices() {
 			echo --help
 		elif [[ $2 == record || ($2 == exec && $4 != exec) ]]; then
 			return 1
-		elif [[ $2 == show ]]; then
+		elif [[ $2 == show || $2 == debug ]]; then
 			"$1" traces 2>/dev/null | sed -n 's|.*/||p'
 		elif [[ $4 == "$2" && $2 != traces && $2 != doctor ]]; then
 			_ptctl_sessions "$1"
@@ -44,6 +44,8 @@ _ptctl() {
 		COMPREPLY=()
 		return 0
 	fi
+	# A trace or a core may also be a file.
+	[[ ${COMP_WORDS[1]} != show && ${COMP_WORDS[1]} != debug ]] || compopt -o default 2>/dev/null
 	# Not compgen -W, which would expand the names that ptd lists.
 	local -a words
 	local word

@@ -7,10 +7,10 @@
 #include "ptctl/commands.h"
 #include "ptctl/output.h"
 #include "ptctl/session.h"
-#include "ptd/source/soft/client.h"
+#include "ptctl/soft_client.h"
 
 /* Well inside the time that systemd gives a service to start. */
-static const struct timeval patience = { .tv_sec = 30 };
+static const struct timeval reply_timeout = { .tv_sec = 30 };
 
 /* *ret_selection stays NULL unless the session uses the soft source. */
 static int join(const struct options *options, const char *program, char **ret_selection, struct ptbuf_error *error)
@@ -28,15 +28,17 @@ static int join(const struct options *options, const char *program, char **ret_s
 	if (r >= 0)
 		r = output_refuse_compression(options->output, error);
 	if (r >= 0)
+		r = output_refuse_command(options->output, options->command, program, error);
+	if (r >= 0)
 		r = output_leave_to(&output, options->output, &request, error);
 	if (r >= 0)
 		r = client_connect(&client, error);
 	if (r < 0)
 		return r;
 
-	setsockopt(client.socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(client.socket, SOL_SOCKET, SO_RCVTIMEO, &reply_timeout, sizeof(reply_timeout));
 	r = client_call(&client, &request, &reply, error);
-	if (r >= 0 && !get_flag(reply.json, "joined"))
+	if (r >= 0 && (!get_flag(reply.json, "joined") || get_flag(reply.json, "took_output")))
 		r = output_commit(&output, error);
 	if (r < 0 || !uses_soft_source(&reply))
 		return r;
@@ -53,6 +55,9 @@ int run_exec(const struct options *options)
 	struct ptbuf_error error;
 	AUTO(freep) char *selection = NULL;
 	int r = join(options, program, &selection, &error);
+	/* Under systemd the socket stays, and the next ptd answers. */
+	if (r == -ESHUTDOWN)
+		r = join(options, program, &selection, &error);
 	if (r < 0 && r != -EPTD_DOWN && r != -ESHUTDOWN) {
 		tell_user("%s", error.message);
 		return EXIT_OWN_FAILURE;

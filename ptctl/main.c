@@ -14,7 +14,7 @@ static const struct command {
 	int (*run)(const struct options *options);
 	const char *summary;
 } commands[] = {
-	{ { "record", "[OPTION...] -- COMMAND...", LAUNCHES | TAKES_WRAPPER, 0, 0 },
+	{ { "record", "[OPTION...] -- COMMAND...", LAUNCHES | TAKES_RECORD, 0, 0 },
 	  run_record,
 	  "Run COMMAND, write its trace to trace.bin, and exit as it did" },
 	{ { "start", "NAME TARGET [OPTION...]", ATTACHES, 1, 1 },
@@ -38,6 +38,9 @@ static const struct command {
 	{ { "show", "[TRACE] [--json] [-- PTDECODE-OPTION...]", TAKES_JSON | TAKES_REST, 0, 1 },
 	  run_show,
 	  "Report on a saved trace: by default the newest" },
+	{ { "debug", "[TRACE [CORE]] [-- GDB-OPTION...]", TAKES_REST, 0, 2 },
+	  run_debug,
+	  "Open a trace in gdb, at its crash, and step back from there" },
 };
 
 static void print_help(void)
@@ -51,7 +54,7 @@ static void print_help(void)
 	puts("\nHow to capture, for record, start, exec and snapshot on:");
 	print_flags(TAKES_CAPTURE | TAKES_OUTPUT);
 	puts("\nFor record alone:");
-	print_flags(TAKES_WRAPPER);
+	print_flags(TAKES_RECORD);
 	puts("\nPTD_SOCKET names ptd's socket. See also ptctl COMMAND --help, ptctl --version and ptctl(1).");
 }
 
@@ -61,7 +64,7 @@ static void print_command_help(const struct command *command)
 	printf("Usage: ptctl %s %s\n\n%s.\n%s", syntax->name, syntax->synopsis, command->summary,
 	       syntax->groups ? "\n" : "");
 	print_flags(syntax->groups);
-	if (syntax->groups & TAKES_WRAPPER)
+	if (syntax->groups & TAKES_RECORD)
 		puts("\nIn FILE, %n is the command's name, %p its pid and %% a percent sign. A FILE that ends in .zst "
 		     "is compressed.");
 }

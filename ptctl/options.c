@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "base/units.h"
-#include "ptd/session/settings.h"
+#include "protocol/home.h"
+#include "protocol/settings.h"
 
 enum {
 	FIRST_LONG_FLAG = 256,
@@ -44,15 +46,15 @@ static const struct flag {
 	  SETTING("4K") },
 	{ "topdown", 0, TAKES_CAPTURE, NULL, "also count where the CPU's pipeline slots go", SETTING("yes") },
 	{ "output", 'o', TAKES_OUTPUT, "FILE", "write the trace there; - is standard output", FIELD(output) },
-	{ "name", 0, TAKES_WRAPPER, "NAME", "of the session, for other commands to act on", FIELD(name) },
-	{ "timeout", 0, TAKES_WRAPPER, "DURATION", "then save the trace, end COMMAND and exit 124", FIELD(timeout) },
-	{ "wait-all", 0, TAKES_WRAPPER, NULL, "wait for the processes that outlive COMMAND", FIELD(wait_all) },
-	{ "skip-unavailable", 0, TAKES_WRAPPER, NULL, "exit 77 when the source cannot be had",
-	  FIELD(skip_unavailable) },
-	{ "share-images", 0, TAKES_WRAPPER, NULL, "store embedded files once, in ptd-images/ beside FILE",
+	{ "name", 0, TAKES_RECORD, "NAME", "of the session, for other commands to act on", FIELD(name) },
+	{ "timeout", 0, TAKES_RECORD, "DURATION", "then save the trace, end COMMAND and exit 124", FIELD(timeout) },
+	{ "wait-all", 0, TAKES_RECORD, NULL, "wait for the processes that outlive COMMAND", FIELD(wait_all) },
+	{ "skip-unavailable", 0, TAKES_RECORD, NULL, "exit 77 when the source cannot be had", FIELD(skip_unavailable) },
+	{ "share-images", 0, TAKES_RECORD, NULL, "store embedded files once, in ptd-images/ beside FILE",
 	  FIELD(share_images) },
-	{ "no-report", 0, TAKES_WRAPPER, NULL, "print no report when COMMAND fails", FIELD(no_report) },
-	{ "quiet", 'q', TAKES_WRAPPER, NULL, "do not say where the trace went", FIELD(quiet) },
+	{ "no-report", 0, TAKES_RECORD, NULL, "print no report when COMMAND fails", FIELD(no_report) },
+	{ "quiet", 'q', TAKES_RECORD, NULL, "do not say where the trace went, or which source stands in",
+	  FIELD(quiet) },
 	{ "json", 0, TAKES_JSON, NULL, "print JSON", FIELD(json) },
 	{ "help", 'h', 0, NULL, NULL, FIELD(help) },
 };
@@ -76,11 +78,14 @@ static const char *relative_path_in(const char *key, const char *value)
 		path = value;
 	if (strcmp(key, "on") == 0 && strchr(value, '@'))
 		path = strchr(value, '@') + 1 + strspn(strchr(value, '@') + 1, " \t");
-	return path && *path != '/' ? path : NULL;
+	return path && *path != '/' && *path != '~' ? path : NULL;
 }
 
 int options_set(const struct options *options, const char *key, const char *value, struct ptbuf_error *error)
 {
+	struct ptbuf_error warning;
+	if (setting_deserves_warning(key, value, &warning))
+		tell_user("%s", warning.message);
 	const char *path = relative_path_in(key, value);
 	if (!path)
 		return settings_put(options->settings, key, value, error);
@@ -100,13 +105,25 @@ bool options_have_target(const struct options *options)
 	return false;
 }
 
+static int take_timeout(struct options *options, const char *value, struct ptbuf_error *error)
+{
+	struct ptbuf_error warning;
+	if (duration_deserves_warning(value, &warning))
+		tell_user("%s", warning.message);
+	return parse_duration(value, &options->timeout, error);
+}
+
 static int take_flag(struct options *options, const struct flag *flag, const char *value, struct ptbuf_error *error)
 {
 	void *field = (char *)options + flag->field;
 	if (!flag->field)
 		return options_set(options, flag->name, value ?: flag->implied, error);
 	if (field == &options->timeout)
-		return parse_duration(value, field, error);
+		return take_timeout(options, value, error);
+	if (field == &options->output && *value) {
+		free(TAKE(options->output));
+		return expand_home(value, &options->output, error);
+	}
 	if (!flag->value)
 		*(bool *)field = true;
 	else if (*value)
@@ -183,4 +200,5 @@ int options_parse(struct options *options, const struct syntax *syntax, int argc
 void options_clear(struct options *options)
 {
 	json_object_put(TAKE(options->settings));
+	free(TAKE(options->output));
 }

@@ -2,14 +2,14 @@
 /* The command line of every command but doctor. */
 #pragma once
 
-#include "ptd/control/message.h"
+#include "protocol/message.h"
 
 enum option_group {
 	TAKES_CAPTURE = 1 << 0,
 	TAKES_TARGET = 1 << 1,
 	TAKES_OUTPUT = 1 << 2,
 	TAKES_JSON = 1 << 3,
-	TAKES_WRAPPER = 1 << 4, /* the flags of record */
+	TAKES_RECORD = 1 << 4,  /* the flags of record */
 	TAKES_COMMAND = 1 << 5, /* the first word after `min_words` starts it, even without -- */
 	TAKES_REST = 1 << 6,    /* words after -- are passed on */
 };
@@ -28,9 +28,9 @@ struct syntax {
 struct options {
 	const char *words[MAX_WORDS + 1]; /* NULL past the last */
 	size_t word_count;
-	char **command;               /* or the rest; never NULL */
-	struct json_object *settings; /* see ptd/session/settings.h */
-	const char *output;
+	char **command;               /* the command, or for TAKES_REST the words after --; never NULL */
+	struct json_object *settings; /* see protocol/settings.h */
+	char *output;
 	const char *name;
 	uint64_t timeout;
 	bool help, json, wait_all, skip_unavailable, share_images, no_report, quiet;

@@ -1,11 +1,55 @@
 /* SPDX-License-Identifier: MIT */
 #include "ptctl/output.h"
 
+#include <elf.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "base/process.h"
+
+#define PERF_MAGIC "PERFILE2"
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+
+static bool file_starts_with(const char *path, const char *magic)
+{
+	char start[16];
+	struct stat status;
+	return stat(path, &status) == 0 && S_ISREG(status.st_mode) && read_text(path, start, sizeof(start)) &&
+	       strncmp(start, magic, strlen(magic)) == 0;
+}
+
+/* Whichever command runs it, and however, a program is never what -o was meant to name. */
+static int refuse_program(const char *path, struct ptbuf_error *error)
+{
+	if (file_starts_with(path, ELFMAG) || file_starts_with(path, "#!"))
+		return FAIL(error, -EINVAL, "-o %s would overwrite a program: name another file for the trace", path);
+	return 0;
+}
+
+static bool is_same_file(const char *path, const struct stat *file)
+{
+	struct stat status;
+	return stat(path, &status) == 0 && status.st_dev == file->st_dev && status.st_ino == file->st_ino;
+}
+
+int output_refuse_command(const char *path, char *const *command, const char *program, struct ptbuf_error *error)
+{
+	struct stat file;
+	if (!path || names_standard_output(path) || stat(path, &file) < 0 || !S_ISREG(file.st_mode) ||
+	    file.st_size == 0 || file_starts_with(path, PERF_MAGIC) || file_starts_with(path, ZSTD_MAGIC))
+		return 0;
+	if (is_same_file(program, &file))
+		return FAIL(error, -EINVAL, "-o %s would overwrite the program: name another file for the trace", path);
+	for (char *const *word = command + 1; *word; word++)
+		if (is_same_file(*word, &file))
+			return FAIL(error, -EINVAL,
+				    "-o %s would overwrite a file that the command is given: name another file for the "
+				    "trace",
+				    path);
+	return 0;
+}
 
 static int open_directly(struct output *output, const char *path, struct ptbuf_error *error)
 {
@@ -37,6 +81,9 @@ int output_open(struct output *output, const char *path, struct ptbuf_error *err
 		snprintf(output->path, sizeof(output->path), "%s", path);
 	if (strcmp(path, "-") == 0 || (exists && !S_ISREG(status.st_mode)))
 		return open_directly(output, path, error);
+	int r = refuse_program(path, error);
+	if (r < 0)
+		return r;
 
 	mode_t mask = umask(0);
 	umask(mask);
@@ -59,12 +106,28 @@ int output_add_to(struct output *output, const char *path, struct message *reque
 	return r < 0 || !path ? r : message_add_fd(request, "output", output->fd, error);
 }
 
+/* ptd writes the trace beside the older file and then renames it, for which it needs the folder. */
+static int add_folder_of(const char *path, struct message *request, struct ptbuf_error *error)
+{
+	char folder[PATH_MAX];
+	struct stat status;
+	if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) || !realpath(path, folder))
+		return 0;
+	strrchr(folder, '/')[1] = '\0';
+	AUTO(closep) int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return fd < 0 ? FAIL_ERRNO(error, "cannot open %s", folder) : message_add_fd(request, "folder", fd, error);
+}
+
 int output_leave_to(struct output *output, const char *path, struct message *request, struct ptbuf_error *error)
 {
 	if (!path || names_standard_output(path) || access(path, F_OK) < 0)
 		return output_add_to(output, path, request, error);
 	put_flag(request->json, "replace", true);
-	int r = open_directly(output, path, error);
+	int r = refuse_program(path, error);
+	if (r >= 0)
+		r = open_directly(output, path, error);
+	if (r >= 0)
+		r = add_folder_of(path, request, error);
 	return r < 0 ? r : message_add_fd(request, "output", output->fd, error);
 }
 

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <stdbool.h>
 
-#include "ptd/control/message.h"
+#include "protocol/message.h"
 
 struct output {
 	int fd;
@@ -22,7 +22,8 @@ int output_open(struct output *output, const char *path, struct ptbuf_error *err
 /* Opens it, unless `path` is NULL, and adds it to a request. */
 int output_add_to(struct output *output, const char *path, struct message *request, struct ptbuf_error *error);
 
-/* The same for a session that outlives ptctl. An older file is left as it is, for ptd to empty when it has a trace. */
+/* output_add_to() for a session that outlives ptctl: an older file stays until ptd has a whole trace to put in its
+ * place. */
 int output_leave_to(struct output *output, const char *path, struct message *request, struct ptbuf_error *error);
 
 int output_write(const struct output *output, const void *bytes, size_t size, struct ptbuf_error *error);
@@ -33,7 +34,10 @@ int output_commit(struct output *output, struct ptbuf_error *error);
 /* Removes the file unless it was committed. */
 void output_close(struct output *output);
 
-/* For an output that ptd writes after ptctl has gone, or as it comes. */
+/* Fails when `path`, which may be NULL, is the program or a file that its arguments name, unless that is a trace. */
+int output_refuse_command(const char *path, char *const *command, const char *program, struct ptbuf_error *error);
+
+/* Fails for a .zst name. Only ptctl compresses, so a stream, or a file that ptd writes later, cannot have one. */
 int output_refuse_compression(const char *path, struct ptbuf_error *error);
 
 bool names_compressed_file(const char *path);

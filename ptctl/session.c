@@ -6,14 +6,14 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "protocol/ranges.h"
+#include "protocol/settings.h"
 #include "ptctl/commands.h"
-#include "ptd/control/ranges.h"
-#include "ptd/session/settings.h"
-#include "ptd/source/soft/client.h"
+#include "ptctl/soft_client.h"
 #include "ptsoft/launch/program.h"
 
 enum {
-	MAX_COMMAND_BYTES = 6 * KIB /* of it are kept in the trace; JSON may spell a byte with six */
+	MAX_COMMAND_BYTES = 6 * KIB /* of the command line go in the trace; JSON may take six for each */
 };
 
 static int add_process(struct message *request, pid_t pid, struct ptbuf_error *error)
@@ -52,7 +52,7 @@ int find_command(char *const *command, char ret_path[PATH_MAX])
 {
 	char found[PATH_MAX];
 	struct program program;
-	if (!program_find(command[0], found) || (!program_examine(found, environ, &program) && errno != ENOEXEC) ||
+	if (!program_find(command[0], found) || (!program_examine(found, &program) && errno != ENOEXEC) ||
 	    !realpath(found, ret_path))
 		return cannot_run(command[0]);
 	return 0;

@@ -18,7 +18,7 @@ int request_add_command(struct message *request, pid_t pid, char *const *command
 
 bool uses_soft_source(const struct message *reply);
 
-/* For become_command(), from the only and skip of these settings. The caller frees it. */
+/* Makes the `selection` for become_command() from the "only" and "skip" in `settings`. The caller frees it. */
 int make_selection(int channel, const struct json_object *settings, char **ret, struct ptbuf_error *error);
 
 /* Execs it: under the soft source unless `selection` is NULL. Returns the exit code for a failure, which it prints. */

@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "protocol/settings.h"
 #include "ptctl/archive.h"
 #include "ptctl/client.h"
 #include "ptctl/commands.h"
 #include "ptctl/output.h"
 #include "ptctl/start.h"
-#include "ptd/session/settings.h"
 
 static void print_result(const struct options *options, struct message *reply, const struct output *output)
 {
@@ -32,17 +32,17 @@ static int snapshot_now(const struct options *options)
 	AUTO(message_clear) struct message reply = {};
 	int r = output_add_to(&output, options->output, &request, &error);
 	if (r < 0)
-		return conclude(r, &error);
+		return exit_code(r, &error);
 	r = call_daemon(&request, &reply, &error);
 	if (r < 0)
-		return conclude_session(r, &error, options->words[0]);
+		return session_exit_code(r, &error, options->words[0]);
 
 	r = output_commit(&output, &error);
 	if (r >= 0)
 		r = archive_trace(output.path, false, names_compressed_file(options->output), &error);
 	if (r >= 0)
 		print_result(options, &reply, &output);
-	return conclude(r, &error);
+	return exit_code(r, &error);
 }
 
 /* "web" for web.service, "pid-123", "cpu-0_2". */
@@ -93,7 +93,9 @@ static int find_by_target(const struct options *options, const char *given, char
 
 	for (size_t i = 0; i < list_length(sessions); i++) {
 		const struct json_object *session = json_object_array_get_idx(sessions, i);
-		if (get_number(session, "uid") == geteuid() && has_same_target(session, options->settings)) {
+		bool has_failed = strcmp(get_text(session, "state") ?: "", "failed") == 0;
+		if (!has_failed && get_number(session, "uid") == geteuid() &&
+		    has_same_target(session, options->settings)) {
 			snprintf(name, size, "%s", get_text(session, "name") ?: "");
 			return 0;
 		}
@@ -154,7 +156,7 @@ static int snapshot_on(const struct options *options, const char *name, const ch
 	if (r >= 0)
 		tell_user("session %s will save a trace on %s; to see the last: ptctl show",
 			  has_target ? found : get_text(reply.json, "name"), first);
-	return conclude(r, &error);
+	return exit_code(r, &error);
 }
 
 int run_snapshot(const struct options *options)

@@ -25,7 +25,7 @@ int run_start(const struct options *options)
 {
 	struct ptbuf_error error;
 	if (options_have_target(options))
-		return conclude(start_session(options->words[0], options, &error), &error);
+		return exit_code(start_session(options->words[0], options, &error), &error);
 	tell_user("a target is missing: give --pid, --unit, --cgroup or --cpu, or run: ptctl exec %s -- COMMAND",
 		  options->words[0]);
 	return EXIT_USAGE;

@@ -5,9 +5,10 @@
 #include <getopt.h>
 
 #include "base/units.h"
-#include "ptdecode/input/setup.h"
 #include "ptdecode/inputs.h"
+#include "ptdecode/output/common/append.h"
 #include "ptdecode/output/format.h"
+#include "ptdecode/setup_flags.h"
 
 enum {
 	MAX_JOBS = 1024,
@@ -17,12 +18,14 @@ enum {
 enum option_id {
 	OPTION_ARGUMENT = 1, /* what getopt calls a word that is no flag */
 	OPTION_ATT = 256,
+	OPTION_CORE,
 	OPTION_DEPTH,
 	OPTION_DIFF,
 	OPTION_ENGINE,
 	OPTION_EXCLUDE,
 	OPTION_EXTRACT,
 	OPTION_FUNCTION,
+	OPTION_GDB,
 	OPTION_IMAGE,
 	OPTION_INCLUDE,
 	OPTION_JSON,
@@ -53,6 +56,7 @@ enum option_id {
 static const struct option long_options[] = {
 	SWITCH("att", OPTION_ATT),
 	VALUE("buildid-dir", OPTION_IMAGE),
+	VALUE("core", OPTION_CORE),
 	VALUE("cpu", OPTION_SETUP),
 	VALUE("cpuid-0x15.eax", OPTION_SETUP),
 	VALUE("cpuid-0x15.ebx", OPTION_SETUP),
@@ -68,6 +72,7 @@ static const struct option long_options[] = {
 	ADDRESS_FILTER(3),
 	VALUE("format", 'f'),
 	VALUE("function", OPTION_FUNCTION),
+	SWITCH("gdb", OPTION_GDB),
 	VALUE("guest-elf", OPTION_IMAGE),
 	VALUE("guest-raw", OPTION_IMAGE),
 	SWITCH("help", 'h'),
@@ -141,7 +146,7 @@ static int parse_engine(const char *text, enum flow_engine *ret, struct ptbuf_er
 	return 0;
 }
 
-static int choose_format(struct request *request, const struct format *format, struct ptbuf_error *error)
+static int choose_format(struct decode_request *request, const struct format *format, struct ptbuf_error *error)
 {
 	if (request->format && request->format != format)
 		return FAIL(error, -EINVAL, "%s was already asked for, and one run makes one thing",
@@ -150,7 +155,7 @@ static int choose_format(struct request *request, const struct format *format, s
 	return 0;
 }
 
-static int parse_format(const char *text, struct request *request, struct ptbuf_error *error)
+static int parse_format(const char *text, struct decode_request *request, struct ptbuf_error *error)
 {
 	const struct format *format = format_find(text);
 	if (format)
@@ -158,7 +163,7 @@ static int parse_format(const char *text, struct request *request, struct ptbuf_
 
 	char names[256] = "";
 	for (format = formats; format->name; format++)
-		snprintf(strchr(names, '\0'), sizeof(names) - strlen(names), "%s%s", *names ? ", " : "", format->name);
+		TEXT_APPEND(names, "%s%s", *names ? ", " : "", format->name);
 	return FAIL(error, -EINVAL, "'%s' is not one of %s", text, names);
 }
 
@@ -180,7 +185,7 @@ static size_t length_without_parameters(const char *name)
 	return length && !is_call_operator ? length : strlen(name);
 }
 
-static int apply_option(struct request *request, const struct option *option, const char *value,
+static int apply_option(struct decode_request *request, const struct option *option, const char *value,
 			struct ptbuf_error *error)
 {
 	struct request_flag flag = { option->name, value };
@@ -192,7 +197,7 @@ static int apply_option(struct request *request, const struct option *option, co
 		return parse_format(value, request, error);
 	case 'j':
 		r = parse_positive(value, MAX_JOBS, &number, error);
-		request->flow.jobs = (unsigned)number;
+		request->decode.flow.jobs = (unsigned)number;
 		break;
 	case 'o':
 		request->output_path = strcmp(value, "-") == 0 ? NULL : value;
@@ -201,27 +206,32 @@ static int apply_option(struct request *request, const struct option *option, co
 	case OPTION_ATT:
 		request->att_syntax = true;
 		break;
+	case OPTION_CORE:
+		request->core_path = value;
+		break;
 	case OPTION_DEPTH:
 		r = parse_positive(value, INT32_MAX, &number, error);
-		request->calls.depth = (uint32_t)number;
+		request->decode.calls.depth = (uint32_t)number;
 		break;
 	case OPTION_DIFF:
 		return choose_format(request, &diff_action, error);
 	case OPTION_ENGINE:
-		return parse_engine(value, &request->flow.engine, error);
+		return parse_engine(value, &request->decode.flow.engine, error);
 	case OPTION_EXCLUDE:
-		return VEC_PUSH(&request->excludes, value) ? 0 : FAIL_NO_MEMORY(error);
+		return VEC_PUSH(&request->globs.excludes, value) ? 0 : FAIL_NO_MEMORY(error);
 	case OPTION_EXTRACT:
 		request->extract_directory = value;
 		return choose_format(request, &extract_action, error);
 	case OPTION_FUNCTION:
-		free((char *)request->calls.function);
-		request->calls.function = strndup(value, length_without_parameters(value));
-		return request->calls.function ? 0 : FAIL_NO_MEMORY(error);
+		free((char *)request->decode.calls.function);
+		request->decode.calls.function = strndup(value, length_without_parameters(value));
+		return request->decode.calls.function ? 0 : FAIL_NO_MEMORY(error);
+	case OPTION_GDB:
+		return choose_format(request, &gdb_action, error);
 	case OPTION_IMAGE:
 		return VEC_PUSH(&request->image_flags, flag) ? 0 : FAIL_NO_MEMORY(error);
 	case OPTION_INCLUDE:
-		return VEC_PUSH(&request->includes, value) ? 0 : FAIL_NO_MEMORY(error);
+		return VEC_PUSH(&request->globs.includes, value) ? 0 : FAIL_NO_MEMORY(error);
 	case OPTION_JSON:
 		request->json = true;
 		break;
@@ -233,13 +243,13 @@ static int apply_option(struct request *request, const struct option *option, co
 			return FAIL(error, -EINVAL, "it must be %s or more", format_size(MIN_TIMELINE_BYTES).text);
 		break;
 	case OPTION_MIN_DURATION:
-		return parse_duration(value, &request->calls.min_ns, error);
+		return parse_duration(value, &request->decode.calls.min_ns, error);
 	case OPTION_PACK:
 		return choose_format(request, &pack_action, error);
 	case OPTION_PT:
 		return inputs_add(request, value, true, error);
 	case OPTION_SETUP:
-		if (trace_pt_setup_apply(&(struct trace_pt_setup){ 0 }, flag.name, value, error) < 0)
+		if (setup_flag_apply(&(struct trace_pt_setup){ 0 }, flag.name, value, error) < 0)
 			return -EINVAL;
 		return VEC_PUSH(&request->setup_flags, flag) ? 0 : FAIL_NO_MEMORY(error);
 	case OPTION_STRICT:
@@ -247,19 +257,19 @@ static int apply_option(struct request *request, const struct option *option, co
 		break;
 	case OPTION_TID:
 		r = parse_positive(value, INT32_MAX, &number, error);
-		request->flow.tid = (int32_t)number;
+		request->decode.flow.tid = (int32_t)number;
 		break;
 	case OPTION_TIME:
-		return parse_time_range(value, &request->flow, error);
+		return parse_time_range(value, &request->decode.flow, error);
 	case OPTION_VERIFY:
-		request->flow.verify = true;
+		request->decode.flow.verify = true;
 		break;
 	}
 	return r;
 }
 
-/* Applies a flag, and puts its name before any complaint. */
-static int take_option(struct request *request, int id, int index, struct ptbuf_error *error)
+/* Applies a flag, and puts its name before the message of any error. */
+static int take_option(struct decode_request *request, int id, int index, struct ptbuf_error *error)
 {
 	const struct option *option = &long_options[MAX(index, 0)];
 	while (option->val != id)
@@ -285,7 +295,7 @@ static int refuse_option(int id, char **argv, struct ptbuf_error *error)
 	return FAIL(error, -EINVAL, "unknown option %s: see ptdecode --help", word);
 }
 
-static int check_flags_apply(const struct request *request, struct ptbuf_error *error)
+static int check_flags_apply(const struct decode_request *request, struct ptbuf_error *error)
 {
 	const struct {
 		bool given;
@@ -293,17 +303,18 @@ static int check_flags_apply(const struct request *request, struct ptbuf_error *
 		const char *what;
 	} uses[] = {
 		{ request->json, TAKES_JSON, "--json" },
-		{ request->flow.tid, TAKES_THREAD_AND_TIME, "--tid" },
-		{ request->flow.from_time || request->flow.to_time, TAKES_THREAD_AND_TIME, "--time" },
-		{ request->calls.function, TAKES_FUNCTION_AND_DEPTH, "--function" },
-		{ request->calls.depth, TAKES_FUNCTION_AND_DEPTH, "--depth" },
-		{ request->calls.min_ns, TAKES_MIN_DURATION, "--min-duration" },
+		{ request->decode.flow.tid, TAKES_THREAD_AND_TIME, "--tid" },
+		{ request->decode.flow.from_time || request->decode.flow.to_time, TAKES_THREAD_AND_TIME, "--time" },
+		{ request->decode.calls.function, TAKES_FUNCTION_AND_DEPTH, "--function" },
+		{ request->decode.calls.depth, TAKES_FUNCTION_AND_DEPTH, "--depth" },
+		{ request->decode.calls.min_ns, TAKES_MIN_DURATION, "--min-duration" },
 		{ request->last, TAKES_LAST, "--last" },
 		{ request->max_bytes, TAKES_MAX_SIZE, "--max-size" },
+		{ request->core_path, TAKES_CORE, "--core" },
 		{ request->att_syntax, TAKES_SYNTAX, "--att" },
-		{ request->includes.count, TAKES_SOURCE_GLOBS, "--include" },
-		{ request->excludes.count, TAKES_SOURCE_GLOBS, "--exclude" },
-		{ request->inputs.count > 1, TAKES_MANY_TRACES, "more than one trace" },
+		{ request->globs.includes.count, TAKES_SOURCE_GLOBS, "--include" },
+		{ request->globs.excludes.count, TAKES_SOURCE_GLOBS, "--exclude" },
+		{ request->decode.inputs.count > 1, TAKES_MANY_TRACES, "more than one trace" },
 	};
 	for (size_t i = 0; i < ARRAY_LENGTH(uses); i++) {
 		if (!uses[i].given || (request->format->takes & uses[i].needs))
@@ -311,31 +322,39 @@ static int check_flags_apply(const struct request *request, struct ptbuf_error *
 		char names[256] = "";
 		for (const struct format *format = formats; format->name; format++)
 			if (format->takes & uses[i].needs)
-				snprintf(strchr(names, '\0'), sizeof(names) - strlen(names), " %s", format->name);
+				TEXT_APPEND(names, " %s", format->name);
 		return FAIL(error, -EINVAL, "%s does not take %s; these formats do:%s", request->format->name,
 			    uses[i].what, names);
 	}
 	return 0;
 }
 
-static int check_request(const struct request *request, struct ptbuf_error *error)
+static int check_request(const struct decode_request *request, struct ptbuf_error *error)
 {
-	if (!request->inputs.count)
+	if (!request->decode.inputs.count)
 		return FAIL(error, -EINVAL, "name a trace, as in ptdecode trace.bin: see ptdecode --help");
-	if (request->format == &diff_action && request->inputs.count != 2)
+	if (request->format->needs_function && !request->decode.calls.function)
+		return FAIL(error, -EINVAL, "%s needs --function NAME: --format profile lists the functions that ran",
+			    request->format->name);
+	if (request->format == &diff_action && request->decode.inputs.count != 2)
 		return FAIL(error, -EINVAL, "--diff compares two traces, as in ptdecode --diff good.bin bad.bin");
 	if (request->format == &pack_action && !request->names_output)
 		return FAIL(error, -EINVAL, "--pack needs -o FILE for the packed copy");
 	if (request->format == &extract_action && request->output_path)
 		return FAIL(error, -EINVAL, "--extract writes beneath its directory, and does not take -o");
+	if (request->format == &gdb_action &&
+	    (request->names_output || request->decode.flow.from_time || request->decode.flow.to_time))
+		return FAIL(error, -EINVAL, "--gdb gives gdb the whole trace, and takes neither -o nor --time");
+	if (request->core_path && request->decode.inputs.count > 1)
+		return FAIL(error, -EINVAL, "--core belongs to one crash, so it takes one trace");
 	if (request->format->is_binary && !request->output_path && isatty(STDOUT_FILENO))
 		return FAIL(error, -EINVAL, "%s is binary: give -o FILE", request->format->name);
 	return check_flags_apply(request, error) ?: inputs_check_output(request, error);
 }
 
-int options_parse(int argc, char **argv, struct request *ret, struct ptbuf_error *error)
+int options_parse(int argc, char **argv, struct decode_request *ret, struct ptbuf_error *error)
 {
-	*ret = (struct request){ 0 };
+	*ret = (struct decode_request){ 0 };
 	int r = 0;
 	for (int id, index = -1; r >= 0 && (id = getopt_long(argc, argv, "-:f:hj:o:V", long_options, &index)) >= 0;
 	     index = -1) {
@@ -359,14 +378,14 @@ int options_parse(int argc, char **argv, struct request *ret, struct ptbuf_error
 	return check_request(ret, error);
 }
 
-void request_free(struct request *request)
+void request_free(struct decode_request *request)
 {
-	VEC_FOREACH(input, &request->inputs)
+	VEC_FOREACH(input, &request->decode.inputs)
 		free(input->path);
-	free((char *)request->calls.function);
-	VEC_FREE(&request->inputs);
+	free((char *)request->decode.calls.function);
+	VEC_FREE(&request->decode.inputs);
 	VEC_FREE(&request->image_flags);
 	VEC_FREE(&request->setup_flags);
-	VEC_FREE(&request->includes);
-	VEC_FREE(&request->excludes);
+	VEC_FREE(&request->globs.includes);
+	VEC_FREE(&request->globs.excludes);
 }

@@ -4,9 +4,10 @@ PTD_SOURCE=$(cd "${BASH_SOURCE[0]%/*}/.." && pwd)
 
 # packages GROUP...: the Debian packages that scripts/packages lists for these groups.
 packages() {
-	local group
+	local group release
+	release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 	for group; do
-		sed -n "s/^$group:[[:space:]]*//p" "$PTD_SOURCE/scripts/packages"
+		sed -nE "s,^$group(/$release)?:[[:space:]]*,,p" "$PTD_SOURCE/scripts/packages"
 	done | xargs -n 1
 }
 
@@ -34,16 +35,24 @@ install_missing() {
 			"${missing[@]}" >/dev/null
 }
 
+# What configure finds depends on these, so a tree is configured again when one is installed or upgraded.
+installed_versions() {
+	# shellcheck disable=SC2016 # dpkg-query's own syntax
+	packages build test | xargs dpkg-query -W -f '${Package} ${Version}\n' 2>/dev/null || true
+}
+
 # build NAME [CONFIGURE-FLAG...]: builds in build/NAME and installs into build/NAME/stage. Shows the log on failure.
 build() {
-	local tree=$PTD_SOURCE/build/$1
+	local tree=$PTD_SOURCE/build/$1 inputs
 	shift
+	local flags=(--prefix="$tree/stage" "$@")
+	inputs=$(echo "${flags[*]}" && installed_versions)
 	mkdir -p "$tree" "$PTD_SOURCE/m4"
 	if ! (
 		cd "$tree" &&
 			{ [[ -e ../../configure ]] || autoreconf -fi ../..; } &&
-			{ [[ -e Makefile && $(cat flags 2>/dev/null) == "$*" ]] || ../../configure --prefix="$tree/stage" "$@"; } &&
-			echo "$*" >flags &&
+			{ [[ -e Makefile && $(cat configured-with 2>/dev/null) == "$inputs" ]] || ../../configure "${flags[@]}"; } &&
+			echo "$inputs" >configured-with &&
 			make -j "$(nproc)" install
 	) >"$tree/build.log" 2>&1; then
 		tail -n 40 "$tree/build.log" >&2
@@ -57,3 +66,19 @@ use_build() {
 	export PTD_BUILD=$PTD_SOURCE/build/$1
 	export PATH=$PTD_BUILD/stage/bin:$PATH
 }
+
+# debian_source PACKAGE FOLDER: unpacks the makers' own source of a package there, unless that folder exists. It comes
+# from the archive that this machine uses, through lists of its own, since few machines have those of sources.
+debian_source() (
+	[[ ! -d $2 ]] || exit 0
+	download=$(realpath -m "$2.download")
+	mkdir -p "$download"/{lists/partial,none,unpacked} && cd "$download" || exit
+	# shellcheck disable=SC2016 # apt's own syntax
+	apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Origin: Debian' 'Label: Debian' \
+		'Created-By: Packages' | sort -u >sources.list
+	options=(-qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o "Dir::Etc::SourceParts=$PWD/none"
+		-o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/lists" -o "APT::Sandbox::User=$(id -un)")
+	apt-get "${options[@]}" update && apt-get "${options[@]}" source --download-only "$1" >/dev/null &&
+		tar -xf "$1"_*.orig.tar.?z -C unpacked --strip-components 1 &&
+		mv unpacked "${download%.download}" && rm -r "$download"
+)

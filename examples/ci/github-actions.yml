@@ -1,20 +1,16 @@
-# Keeps a trace of each test that fails. The image is yours: Debian 12 with your build tools and ptd installed.
+# Keeps a trace and a page of each test that fails, and puts their report in the job's summary.
+# ptd's ci/action.yml has been copied to .github/actions/ptd, and the variable PTD_TARBALL says where its tarball is.
 name: tests
 on: [push, pull_request]
 
 jobs:
   check:
     runs-on: ubuntu-latest
-    container: ${{ vars.BUILD_IMAGE }}
     steps:
       - uses: actions/checkout@v4
       - run: autoreconf -fi && ./configure && make
-      - run: |
-          mkdir traces
-          make check VERBOSE=1 LOG_COMPILER="ptctl record --mode snapshot --on fail --on crash --timeout 5min \
-            --only '$PWD/*' -o $PWD/traces/%n.%p.bin.zst --"
-      - if: failure()
-        uses: actions/upload-artifact@v4
+      - uses: ./.github/actions/ptd
         with:
-          name: traces
-          path: traces/
+          tarball: ${{ vars.PTD_TARBALL }}
+          options: --each --only ./* --timeout 5min
+          run: make check VERBOSE=1 LOG_COMPILER=ptd-ci

@@ -5,9 +5,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "ptctl/doctor/features.h"
-#include "ptd/control/message.h"
 
 enum {
 	EXIT_USAGE = 2
@@ -64,7 +64,7 @@ static void print_sources(const struct examination *examination)
 	printf("\nSources:\n");
 	printf("  hw      %s\n", examination->hw_works ? "usable" : "not usable");
 	printf("  soft    %s\n", examination->soft_works ? "usable for commands that ptctl starts; it slows them down"
-							 : "not usable: its Valgrind tool is not installed");
+							 : "not usable: ptsoft is not installed");
 	if (examination->sample_works)
 		printf("  sample  usable; it takes samples of %s, and no exact flow\n", examination->sample_event);
 	else
@@ -93,22 +93,10 @@ static void print_text(const struct examination *examination, const struct featu
 	print_sources(examination);
 }
 
-static void put_printable(struct json_object *object, const char *key, const char *text)
-{
-	AUTO(freep) char *printable = text_printable(text, strlen(text));
-	put_text(object, key, printable);
-}
-
-static struct json_object *put_new(struct json_object *object, const char *key, struct json_object *member)
-{
-	json_object_object_add(object, key, member);
-	return member;
-}
-
 static void put_cpu(struct json_object *cpu, const struct host *host)
 {
-	put_printable(cpu, "vendor", host->vendor);
-	put_printable(cpu, "name", host->model_name);
+	put_untrusted(cpu, "vendor", host->vendor);
+	put_untrusted(cpu, "name", host->model_name);
 	put_number(cpu, "family", host->family);
 	put_number(cpu, "model", host->model);
 	put_number(cpu, "stepping", host->stepping);
@@ -122,7 +110,7 @@ static void put_finding(struct json_object *document, const char *list, const ch
 	struct json_object *finding = json_object_new_object();
 	put_text(finding, "name", name);
 	put_text(finding, "status", status);
-	put_printable(finding, "message", message);
+	put_untrusted(finding, "message", message);
 	put_item(document, list, finding);
 }
 
@@ -130,7 +118,7 @@ static void print_json(const struct examination *examination, const struct featu
 {
 	AUTO(json_object_putp) struct json_object *document = json_object_new_object();
 	put_number(document, "version", 1);
-	put_cpu(put_new(document, "cpu", json_object_new_object()), &examination->host);
+	put_cpu(put_object(document, "cpu"), &examination->host);
 	for (size_t i = 0; i < examination->finding_count; i++) {
 		const struct finding *finding = &examination->findings[i];
 		put_finding(document, "checks", finding->name, verdict_names[finding->verdict], finding->message);
@@ -139,16 +127,16 @@ static void print_json(const struct examination *examination, const struct featu
 		put_finding(document, "features", feature->name, availability_names[feature->availability],
 			    feature->remark.message);
 
-	struct json_object *capabilities = put_new(document, "capabilities", json_object_new_object());
+	struct json_object *capabilities = put_object(document, "capabilities");
 	const char *name;
 	char event[256];
 	for (size_t i = 0; examination->pmu && (name = ptbuf_pmu_capability_name(examination->pmu, i)); i++)
 		put_number(capabilities, name, ptbuf_pmu_capability(examination->pmu, name));
 	if (examination->pmu)
 		describe_default_event(examination->pmu, event, sizeof(event));
-	put_new(document, "default_event", examination->pmu ? json_object_new_string(event) : NULL);
+	put_text_or_null(document, "default_event", examination->pmu ? event : NULL);
 
-	put_new(document, "sources", json_object_new_array());
+	put_list(document, "sources");
 	if (examination->hw_works)
 		put_item(document, "sources", json_object_new_string("hw"));
 	if (examination->soft_works)

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Each feature is put to the code that `ptctl record` would reach, so that the two never disagree. */
+/* Each feature is tested with the code that `ptctl record` would run, so that the two never disagree. */
 #include "ptctl/doctor/features.h"
 
 #include "base/error.h"
 #include "libptbuf/event.h"
 #include "libptbuf/group.h"
-#include "ptd/topdown/plan.h"
+#include "libptbuf/self_test.h"
+#include "protocol/topdown_plan.h"
 
 static enum availability from_result(int result)
 {
@@ -24,8 +25,8 @@ static enum availability lacking_pt_on(const char *cpu, struct ptbuf_error *erro
 	return MISSING;
 }
 
-static enum availability probe_filters(const struct examination *machine, UNUSED const char *argument,
-				       struct ptbuf_error *error)
+static enum availability test_filters(const struct examination *machine, UNUSED const char *argument,
+				      struct ptbuf_error *error)
 {
 	struct ptbuf_range range = { .action = PTBUF_RANGE_FILTER, .fd = -1, .size = 1 };
 	if (!machine->pmu)
@@ -33,7 +34,7 @@ static enum availability probe_filters(const struct examination *machine, UNUSED
 	return from_result(pmu_check_ranges(machine->pmu, &range, 1, true, error));
 }
 
-static enum availability probe_term(const struct examination *machine, const char *term, struct ptbuf_error *error)
+static enum availability test_term(const struct examination *machine, const char *term, struct ptbuf_error *error)
 {
 	struct ptbuf_config config;
 	char event[64];
@@ -43,67 +44,67 @@ static enum availability probe_term(const struct examination *machine, const cha
 	return from_result(ptbuf_pmu_parse_event(machine->pmu, event, &config, error));
 }
 
-static enum availability probe_kernel(const struct examination *machine, UNUSED const char *argument,
-				      struct ptbuf_error *error)
+static enum availability test_kernel(const struct examination *machine, UNUSED const char *argument,
+				     struct ptbuf_error *error)
 {
 	if (!machine->pmu)
 		return lacking_pt_on("Broadwell or later, and root", error);
 	return from_result(host_check_permission(&machine->host, false, true, error));
 }
 
-static enum availability probe_group(const struct examination *machine, const char *text, uint64_t sample_bytes,
-				     const char *needs, struct ptbuf_error *error)
+static enum availability test_group(const struct examination *machine, const char *text, uint64_t sample_bytes,
+				    const char *needs, struct ptbuf_error *error)
 {
-	struct group group;
+	struct event_group group;
 	if (!machine->pmu)
 		return lacking(needs, MISSING, error);
 	if (group_parse(machine->root, text, sample_bytes, PTBUF_MODE_SNAPSHOT, &group, error) < 0)
 		return MISSING;
 	if (machine->root || !machine->hw_works)
 		return lacking(needs, UNKNOWN, error);
-	return from_result(group_run_trial(machine->pmu, &group, error));
+	return from_result(self_test_group(machine->pmu, &group, error));
 }
 
-static enum availability probe_pebs(const struct examination *machine, const char *text, struct ptbuf_error *error)
+static enum availability test_pebs(const struct examination *machine, const char *text, struct ptbuf_error *error)
 {
-	return probe_group(machine, text, 0, GROUP_PEBS_NEEDS, error);
+	return test_group(machine, text, 0, GROUP_PEBS_NEEDS, error);
 }
 
-static enum availability probe_aux_samples(const struct examination *machine, const char *text,
-					   struct ptbuf_error *error)
+static enum availability test_aux_samples(const struct examination *machine, const char *text,
+					  struct ptbuf_error *error)
 {
-	return probe_group(machine, text, GROUP_DEFAULT_SAMPLE_BYTES, GROUP_SAMPLES_NEED, error);
+	return test_group(machine, text, GROUP_DEFAULT_SAMPLE_BYTES, GROUP_SAMPLES_NEED, error);
 }
 
-static enum availability probe_topdown(const struct examination *machine, UNUSED const char *argument,
-				       struct ptbuf_error *error)
+static enum availability test_topdown(const struct examination *machine, UNUSED const char *argument,
+				      struct ptbuf_error *error)
 {
-	return from_result(topdown_probe(machine->root, error));
+	return from_result(topdown_deepest_level(machine->root, error));
 }
 
-static const struct probe {
+static const struct feature_test {
 	const char *name;
 	enum availability (*run)(const struct examination *machine, const char *argument, struct ptbuf_error *error);
 	const char *argument, *usage;
-} probes[FEATURE_COUNT] = {
-	{ "filters", probe_filters, NULL, "--filter 'filter main @ ./app'" },
-	{ "cycles", probe_term, "cyc", "-e intel_pt/cyc/u" },
-	{ "ptwrite", probe_term, "ptw", "-e intel_pt/ptw/u" },
-	{ "power_events", probe_term, "pwr_evt", "-e intel_pt/pwr_evt/u" },
-	{ "event_trace", probe_term, "event", "-e intel_pt/event/u" },
-	{ "kernel", probe_kernel, NULL, "-e intel_pt//uk" },
-	{ "pebs", probe_pebs, GROUP_PEBS_EXAMPLE, "-e '" GROUP_PEBS_EXAMPLE "'" },
-	{ "aux_sample", probe_aux_samples, "{intel_pt//u,cpu-clock:u}",
+} tests[FEATURE_COUNT] = {
+	{ "filters", test_filters, NULL, "--filter 'filter main @ ./app'" },
+	{ "cycles", test_term, "cyc", "-e intel_pt/cyc/u" },
+	{ "ptwrite", test_term, "ptw", "-e intel_pt/ptw/u" },
+	{ "power_events", test_term, "pwr_evt", "-e intel_pt/pwr_evt/u" },
+	{ "event_trace", test_term, "event", "-e intel_pt/event/u" },
+	{ "kernel", test_kernel, NULL, "-e intel_pt//uk" },
+	{ "pebs", test_pebs, GROUP_PEBS_EXAMPLE, "-e '" GROUP_PEBS_EXAMPLE "'" },
+	{ "aux_sample", test_aux_samples, "{intel_pt//u,cpu-clock:u}",
 	  "--mode snapshot --aux-sample -e '{intel_pt//u,cpu-clock:u}'" },
-	{ "topdown", probe_topdown, NULL, "--topdown" },
+	{ "topdown", test_topdown, NULL, "--topdown" },
 };
 
 void features_examine(const struct examination *examination, struct feature ret[static FEATURE_COUNT])
 {
 	for (size_t i = 0; i < FEATURE_COUNT; i++) {
-		ret[i].name = probes[i].name;
-		ret[i].availability = probes[i].run(examination, probes[i].argument, &ret[i].remark);
+		ret[i].name = tests[i].name;
+		ret[i].availability = tests[i].run(examination, tests[i].argument, &ret[i].remark);
 		if (ret[i].availability == AVAILABLE)
-			error_describe(&ret[i].remark, 0, "%s", probes[i].usage);
+			error_describe(&ret[i].remark, 0, "%s", tests[i].usage);
 	}
 }

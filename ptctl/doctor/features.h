@@ -7,7 +7,7 @@
 enum availability {
 	AVAILABLE,
 	MISSING,
-	UNKNOWN, /* only opening it would tell, and the machine is another one or refuses us */
+	UNKNOWN, /* only opening an event would tell, and we may not, or are reading another machine's files */
 };
 
 struct feature {

@@ -5,31 +5,31 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
-#include "ptd/process.h"
-#include "ptd/session/recording.h"
+#include "base/process.h"
+#include "ptd/session/resume.h"
 #include "ptd/session/session.h"
 
 /* Someone outside the group may still join a session that the config gives to them. */
 static int check_admission(const struct exchange *exchange, struct ptbuf_error *error)
 {
-	const struct rights *rights = &exchange->client->rights;
-	struct daemon *daemon = exchange->client->daemon;
+	const struct rights *rights = &exchange->connection->rights;
+	struct session_manager *manager = exchange->connection->manager;
 	const struct json_object *request = exchange->request->json;
 
-	if (daemon->is_closing)
+	if (manager->is_closing)
 		return FAIL(error, -ESHUTDOWN, "ptd is shutting down");
 	if (rights->is_admin)
 		return 0;
 	if (geteuid() != 0)
 		return FAIL(error, -EPERM, "this ptd serves only the user who started it");
-	if (rights_in_group(rights, daemon->config.group))
+	if (rights_in_group(rights, manager->config.group))
 		return 0;
 
-	const struct session *session = session_find(daemon, get_text(request, "name") ?: "", rights);
+	const struct session *session = session_find(manager, get_text(request, "name") ?: "", rights);
 	if (session && session->configuration && get_flag(request, "join") &&
 	    strcmp(get_text(request, "request"), "start") == 0)
 		return 0;
-	return FAIL(error, -EPERM, "only root and members of the group '%s' may use ptd", daemon->config.group);
+	return FAIL(error, -EPERM, "only root and members of the group '%s' may use ptd", manager->config.group);
 }
 
 static int output_fd(const struct exchange *exchange, struct ptbuf_error *error)
@@ -43,9 +43,22 @@ static int output_fd(const struct exchange *exchange, struct ptbuf_error *error)
 	/* ptd writes with its own privileges: a driver may heed them, and a setuid bit would outlast the write. */
 	bool is_plain = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) ||
 			(S_ISREG(status.st_mode) && !(status.st_mode & (S_ISUID | S_ISGID)));
-	if (!is_plain && !exchange->client->rights.is_admin)
+	if (!is_plain && !exchange->connection->rights.is_admin)
 		return FAIL(error, -EPERM, "only root may have a trace written to a device or a setuid or setgid file");
 	return fd;
+}
+
+static int take_output(const struct exchange *exchange, struct session *session, struct ptbuf_error *error)
+{
+	const struct message *request = exchange->request;
+	if (message_fd(request, "output") < 0)
+		return 0;
+	int r = output_fd(exchange, error);
+	if (r >= 0)
+		r = session_set_output(session, r, get_flag(request->json, "replace"), message_fd(request, "folder"),
+				       error);
+	session->state.has_lost_output &= r < 0;
+	return r;
 }
 
 static int attach_target(struct session *session, const struct message *request, struct ptbuf_error *error)
@@ -60,7 +73,7 @@ static int attach_target(struct session *session, const struct message *request,
 		return FAIL(error, -EINVAL, "a process must be given as a descriptor named pidfd");
 	if (attachment.pidfd < 0)
 		return session_start(session, error);
-	/* A unit that is named in the config may also have ptctl exec, and then waits here until it is traced. */
+	/* A unit that the config names may also start with ptctl exec, which then only waits until it is traced. */
 	if (session_traces_in_unit(session, pidfd_pid(attachment.pidfd)))
 		return 0;
 	if (settings_have_target(&session->settings) && !session->settings.pid)
@@ -72,29 +85,29 @@ static int attach_target(struct session *session, const struct message *request,
 static int create_session(struct exchange *exchange, const char *name, struct ptbuf_error *error)
 {
 	const struct message *request = exchange->request;
-	struct connection *client = exchange->client;
+	struct connection *connection = exchange->connection;
 	AUTO(session_freep) struct session *session = NULL;
 
-	int r = session_new(client->daemon, name, &client->rights,
+	int r = session_new(connection->manager, name, &connection->rights,
 			    get_member(request->json, "settings", json_type_object), &session, error);
 	if (r < 0)
 		return r;
-	session->listener = client;
+	session->notice_client = &connection->client;
 	session->is_owned = get_flag(request->json, "owned");
+	session->is_quiet = get_flag(request->json, "quiet");
 
-	if (message_fd(request, "output") >= 0) {
-		r = output_fd(exchange, error);
-		if (r >= 0)
-			r = session_set_output(session, r, get_flag(request->json, "replace"), error);
-	}
+	r = take_output(exchange, session, error);
 	if (r >= 0)
 		r = session_set_filter(session, session->settings.filter, request, error);
 	if (r >= 0)
 		r = attach_target(session, request, error);
 	if (r < 0)
 		return r;
-	if (!session->is_owned)
-		session->listener = NULL;
+	if (!session->is_owned) {
+		failed_session_forget(connection->manager, session->rights.uid, name);
+		state_save(session);
+		session->notice_client = NULL;
+	}
 	exchange->session = TAKE(session);
 	return 0;
 }
@@ -105,41 +118,61 @@ static void tell_of_ignored_settings(struct session *session, struct json_object
 		return;
 	json_object_object_foreach(wanted, key, value)
 	{
-		/* Triggers may have been added since. */
+		/* The session may have gained more triggers since it started, and that is no difference. */
 		if (strcmp(key, "on") == 0
 			    ? settings_have_triggers(&session->settings, value)
 			    : json_object_equal(value, json_object_object_get(session->settings.json, key)))
 			continue;
-		sink_notice(session, "session '%s' keeps its own settings, so --%s is ignored", session->name, key);
+		sink_notice(&session->sink, "session '%s' keeps its own settings, so --%s is ignored", session->name,
+			    key);
 	}
 }
 
 static void tell_of_ignored_output(struct session *session, int fd)
 {
-	bool has_own = session->output_fd >= 0 || (session->has_output && session->settings.full_mode);
+	bool has_own = session->output.fd >= 0 || (session->output.is_set && session->settings.full_mode);
 	if (fd >= 0 && !session_writes_to(session, fd))
-		sink_notice(session, "session '%s' now saves to %s, so -o is ignored", session->name,
+		sink_notice(&session->sink, "session '%s' now saves to %s, so -o is ignored", session->name,
 			    has_own ? "the file that it was started with" : "the spool");
+}
+
+/* A session that lost its output in a restart of ptd takes the next that is offered, unless its trace has begun. */
+static int join_session(struct exchange *exchange, struct session *session, struct ptbuf_error *error)
+{
+	const struct message *request = exchange->request;
+	bool wants_output = session->state.has_lost_output && !(session->settings.full_mode && session->source);
+
+	tell_of_ignored_settings(session, get_member(request->json, "settings", json_type_object));
+	int r = wants_output ? take_output(exchange, session, error) : 0;
+	if (r < 0)
+		return r;
+	if (!wants_output)
+		tell_of_ignored_output(session, message_fd(request, "output"));
+	put_flag(exchange->ok.json, "joined", true);
+	put_flag(exchange->ok.json, "took_output", wants_output && session->output.is_set);
+	return attach_target(session, request, error);
 }
 
 static int serve_start(struct exchange *exchange, struct ptbuf_error *error)
 {
 	const struct json_object *request = exchange->request->json;
 	const char *name = get_text(request, "name") ?: "";
-	struct session *session = session_find(exchange->client->daemon, name, &exchange->client->rights);
+	struct session *session = session_find(exchange->connection->manager, name, &exchange->connection->rights);
 	int r;
 
-	if (session && session->rights.uid == exchange->client->rights.uid && get_flag(request, "join") &&
+	if (session && session->rights.uid == exchange->connection->rights.uid && get_flag(request, "join") &&
 	    !session->is_owned) {
 		exchange->session = session;
-		session->listener = exchange->client;
-		tell_of_ignored_settings(session, get_member(request, "settings", json_type_object));
-		tell_of_ignored_output(session, message_fd(exchange->request, "output"));
-		put_flag(exchange->ok.json, "joined", true);
-		r = attach_target(session, exchange->request, error);
-		session->listener = NULL;
+		session->notice_client = &exchange->connection->client;
+		r = join_session(exchange, session, error);
+		session->notice_client = NULL;
 	} else {
+		struct session_manager *manager = exchange->connection->manager;
+		AUTO(json_object_putp)
+		struct json_object *displaced = resumed_session_displace(manager, name, &exchange->connection->rights);
 		r = create_session(exchange, name, error);
+		if (r < 0 && displaced)
+			resume_session(manager, displaced);
 	}
 	if (r < 0)
 		return r;
@@ -171,7 +204,7 @@ static int serve_snapshot(struct exchange *exchange, struct ptbuf_error *error)
 		return fd;
 	int r = check_has_source(session, error);
 	if (r == 0)
-		r = session_snapshot_now(session, fd, exchange->client, error);
+		r = session_snapshot_now(session, fd, &exchange->connection->client, error);
 	return r < 0 ? r : ANSWER_COMES_LATER;
 }
 
@@ -219,13 +252,13 @@ static int serve_stream(struct exchange *exchange, struct ptbuf_error *error)
 	if (r == 0)
 		r = output_fd(exchange, error);
 	if (r >= 0)
-		r = recording_start_stream(session, r, exchange->client, error);
+		r = session_start_stream(session, r, &exchange->connection->client, error);
 	return r < 0 ? r : ANSWER_COMES_LATER;
 }
 
 static int serve_stop(struct exchange *exchange, UNUSED struct ptbuf_error *error)
 {
-	session_stop(exchange->session, exchange->client);
+	session_stop(exchange->session, &exchange->connection->client);
 	return ANSWER_COMES_LATER;
 }
 
@@ -270,15 +303,15 @@ static const struct handler {
 static int find_session(struct exchange *exchange, struct ptbuf_error *error)
 {
 	const char *name = get_text(exchange->request->json, "name");
-	struct connection *client = exchange->client;
+	struct connection *connection = exchange->connection;
 
 	if (name) {
-		exchange->session = session_find(client->daemon, name, &client->rights);
+		exchange->session = session_find(connection->manager, name, &connection->rights);
 		return exchange->session ? 0 : FAIL(error, -ENOENT, "there is no session '%s'", name);
 	}
-	for (struct session *session = TAILQ_FIRST(&client->daemon->sessions); session;
+	for (struct session *session = TAILQ_FIRST(&connection->manager->sessions); session;
 	     session = TAILQ_NEXT(session, link)) {
-		if (!session_is_visible(session, &client->rights))
+		if (!session_is_visible(session, &connection->rights))
 			continue;
 		if (exchange->session)
 			return FAIL(error, -ENOTUNIQ, "there are several sessions, such as '%s' and '%s': name one",
@@ -286,6 +319,22 @@ static int find_session(struct exchange *exchange, struct ptbuf_error *error)
 		exchange->session = session;
 	}
 	return exchange->session ? 0 : FAIL(error, -ENOENT, "there is no session");
+}
+
+/* A session that could not be started or resumed can only be stopped. `code` and `error` say that it was not found. */
+static int serve_failed_session(struct exchange *exchange, bool stops, int code, struct ptbuf_error *error)
+{
+	struct connection *connection = exchange->connection;
+	struct failed_session *failure = failed_session_find(
+		connection->manager, get_text(exchange->request->json, "name") ?: "", &connection->rights);
+	if (!failure)
+		return code;
+	if (!stops)
+		return FAIL(error, code, "session '%s' has failed: %s", failure->name, failure->reason.message);
+	put_text(exchange->ok.json, "name", failure->name);
+	state_remove(connection->manager, failure->owner, failure->name);
+	failed_session_free(failure);
+	return 0;
 }
 
 static int dispatch(struct exchange *exchange, struct ptbuf_error *error)
@@ -304,29 +353,31 @@ static int dispatch(struct exchange *exchange, struct ptbuf_error *error)
 		return handler->serve(exchange, error);
 	r = find_session(exchange, error);
 	if (r < 0)
-		return r;
+		return serve_failed_session(exchange, handler->serve == serve_stop, r, error);
 
 	const struct session *session = exchange->session;
-	bool is_own = session->is_owned && session->listener == exchange->client;
+	bool is_own = session->is_owned && session->notice_client == &exchange->connection->client;
 	if (handler->need == NEEDS_OWNED_SESSION && !is_own)
 		return FAIL(error, -EPERM, "only the client that owns session '%s' may send '%s'", session->name, name);
 	if (handler->serve == serve_stop && session->is_owned && !is_own)
 		return FAIL(error, -EBUSY, "session '%s' belongs to a ptctl record, and ends with process %d",
-			    session->name, session->first_pid);
+			    session->name, session->target.first_pid);
 	return handler->serve(exchange, error);
 }
 
-void serve_request(struct connection *client, const struct message *request)
+void serve_request(struct connection *connection, const struct message *request)
 {
-	struct exchange exchange = { .client = client, .request = request, .ok = message_new("type", "ok") };
+	struct exchange exchange = { .connection = connection, .request = request, .ok = message_new("type", "ok") };
 	struct ptbuf_error error;
 
 	int r = dispatch(&exchange, &error);
 	if (r < 0) {
-		connection_refuse(client, r, &error);
+		connection_refuse(connection, r, &error);
 	} else if (r != ANSWER_COMES_LATER) {
+		if (exchange.session)
+			state_save(exchange.session);
 		put_text(exchange.ok.json, "name", exchange.session ? exchange.session->name : NULL);
-		connection_answer(client, &exchange.ok);
+		connection_answer(connection, &exchange.ok);
 	}
 	message_clear(&exchange.ok);
 }

@@ -5,10 +5,11 @@
 #include "ptd/control/server.h"
 
 /* Answers now, or sees to it that an answer comes. */
-void serve_request(struct connection *client, const struct message *request);
+void serve_request(struct connection *connection, const struct message *request);
 
+/* One request while it is being served, and the reply that is being built for it. */
 struct exchange {
-	struct connection *client;
+	struct connection *connection;
 	const struct message *request;
 	struct session *session; /* the one that it names, for requests that act on one */
 	struct message ok;

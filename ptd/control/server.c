@@ -7,9 +7,8 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/error.h"
+#include "ptd/control/replies.h"
 #include "ptd/control/requests.h"
-#include "ptd/session/recording.h"
-#include "ptd/session/session.h"
 
 enum {
 	MAX_UNSENT_NOTICES = 256,
@@ -29,13 +28,12 @@ static void connection_free(struct connection *connection)
 
 static void hang_up(struct connection *connection)
 {
-	struct daemon *daemon = connection->daemon;
-	recordings_forget_client(daemon, connection);
-	sessions_forget_client(daemon, connection);
+	struct session_manager *manager = connection->manager;
+	manager_forget_client(manager, &connection->client);
 	connection_free(connection);
-	if (daemon->is_private)
-		daemon_close(daemon);
-	daemon_settle(daemon);
+	if (manager->is_private)
+		manager_close(manager);
+	manager_exit_if_done(manager);
 }
 
 /* A client that cannot be answered must not be left waiting. It is freed when the loop sees the hang-up. */
@@ -44,14 +42,14 @@ static void cut_off(const struct connection *connection)
 	shutdown(sd_event_source_get_io_fd(connection->socket), SHUT_RDWR);
 }
 
-static void await(const struct connection *connection, uint32_t events)
+static void watch_for(const struct connection *connection, uint32_t events)
 {
 	if (sd_event_source_set_io_events(connection->socket, events) < 0)
 		cut_off(connection);
 }
 
 /* Sends what fits, and reads the next request only once the last has been answered in full. */
-static void pump(struct connection *connection)
+static void send_queued(struct connection *connection)
 {
 	int fd = sd_event_source_get_io_fd(connection->socket);
 
@@ -59,7 +57,7 @@ static void pump(struct connection *connection)
 		struct message *next = &connection->unsent.items[connection->sent_count];
 		int r = message_send(fd, next, NULL);
 		if (r == -EAGAIN) {
-			await(connection, EPOLLOUT);
+			watch_for(connection, EPOLLOUT);
 			return;
 		}
 		if (r < 0)
@@ -68,15 +66,15 @@ static void pump(struct connection *connection)
 	}
 	VEC_FREE(&connection->unsent);
 	connection->sent_count = 0;
-	await(connection, connection->awaits_answer ? 0 : EPOLLIN);
+	watch_for(connection, connection->awaits_answer ? 0 : EPOLLIN);
 }
 
 void connection_send(struct connection *connection, struct message *message)
 {
-	if (connection && VEC_PUSH(&connection->unsent, *message)) {
+	if (VEC_PUSH(&connection->unsent, *message)) {
 		*message = (struct message){ 0 };
-		pump(connection);
-	} else if (connection) {
+		send_queued(connection);
+	} else {
 		cut_off(connection);
 	}
 	message_clear(message);
@@ -89,9 +87,16 @@ static struct message text_message(const char *type, const char *text)
 	return message;
 }
 
+static struct message error_message(int code, const struct ptbuf_error *error)
+{
+	struct message message = text_message("error", error->message);
+	put_text(message.json, "code", strerrorname_np(-code));
+	return message;
+}
+
 void connection_notify(struct connection *connection, const char *text)
 {
-	if (!connection || connection->unsent.count >= MAX_UNSENT_NOTICES)
+	if (connection->unsent.count >= MAX_UNSENT_NOTICES)
 		return;
 	struct message notice = text_message("notice", text);
 	connection_send(connection, &notice);
@@ -99,15 +104,13 @@ void connection_notify(struct connection *connection, const char *text)
 
 void connection_answer(struct connection *connection, struct message *ok)
 {
-	if (connection)
-		connection->awaits_answer = false;
+	connection->awaits_answer = false;
 	connection_send(connection, ok);
 }
 
 void connection_refuse(struct connection *connection, int code, const struct ptbuf_error *error)
 {
-	struct message refusal = text_message("error", error->message);
-	put_text(refusal.json, "code", strerrorname_np(-code));
+	struct message refusal = error_message(code, error);
 	connection_answer(connection, &refusal);
 }
 
@@ -122,7 +125,7 @@ static int on_socket(UNUSED sd_event_source *source, int fd, uint32_t events, vo
 		return 0;
 	}
 	if (events & EPOLLOUT) {
-		pump(connection);
+		send_queued(connection);
 		return 0;
 	}
 
@@ -130,7 +133,7 @@ static int on_socket(UNUSED sd_event_source *source, int fd, uint32_t events, vo
 	if (r > 0) {
 		connection->awaits_answer = true;
 		serve_request(connection, &request);
-		pump(connection);
+		send_queued(connection);
 	} else if (r == -EBADMSG || r == -ENOMEM) {
 		connection_refuse(connection, r, &error);
 	} else if (r != -EAGAIN) {
@@ -139,19 +142,19 @@ static int on_socket(UNUSED sd_event_source *source, int fd, uint32_t events, vo
 	return 0;
 }
 
-static int check_room(const struct daemon *daemon, const struct rights *rights, struct ptbuf_error *error)
+static int check_room(const struct server *server, const struct rights *rights, struct ptbuf_error *error)
 {
 	uint64_t own = 0, all = 0;
-	for (const struct connection *other = LIST_FIRST(&daemon->connections); other; other = LIST_NEXT(other, link)) {
+	for (const struct connection *other = LIST_FIRST(&server->connections); other; other = LIST_NEXT(other, link)) {
 		own += other->rights.uid == rights->uid;
 		all += !other->rights.is_admin;
 	}
-	if (!rights->is_admin && (own >= daemon->config.user_connections || all >= MAX_USER_CONNECTIONS))
+	if (!rights->is_admin && (own >= server->manager->config.user_connections || all >= MAX_USER_CONNECTIONS))
 		return FAIL(error, -EUSERS, "too many connections to ptd: its user-connections setting is the limit");
 	return 0;
 }
 
-int server_adopt(struct daemon *daemon, int fd, struct ptbuf_error *error)
+int server_adopt(struct server *server, int fd, struct ptbuf_error *error)
 {
 	AUTO(closep) int socket = fd;
 	AUTO(freep) struct connection *connection = calloc(1, sizeof(*connection));
@@ -160,19 +163,19 @@ int server_adopt(struct daemon *daemon, int fd, struct ptbuf_error *error)
 
 	int r = rights_of_peer(socket, &connection->rights, error);
 	if (r == 0)
-		r = check_room(daemon, &connection->rights, error);
+		r = check_room(server, &connection->rights, error);
 	if (r < 0) {
-		AUTO(message_clear) struct message refusal = text_message("error", error->message);
-		put_text(refusal.json, "code", strerrorname_np(-r));
+		AUTO(message_clear) struct message refusal = error_message(r, error);
 		message_send(socket, &refusal, NULL);
 		return r;
 	}
-	r = sd_event_add_io(daemon->loop, &connection->socket, socket, EPOLLIN, on_socket, connection);
+	r = sd_event_add_io(server->manager->loop, &connection->socket, socket, EPOLLIN, on_socket, connection);
 	if (r < 0)
 		return FAIL(error, r, "cannot watch a connection: %s", strerror(-r));
 	sd_event_source_set_io_fd_own(connection->socket, TAKE_FD(socket) >= 0);
-	connection->daemon = daemon;
-	LIST_INSERT_HEAD(&daemon->connections, connection, link);
+	connection->client.ops = &reply_ops;
+	connection->manager = server->manager;
+	LIST_INSERT_HEAD(&server->connections, connection, link);
 	connection = NULL;
 	return 0;
 }
@@ -231,24 +234,31 @@ static int inherited_socket(struct ptbuf_error *error)
 	return SD_LISTEN_FDS_START;
 }
 
-int server_listen(struct daemon *daemon, const char *path, struct ptbuf_error *error)
+int server_listen(struct server *server, const char *path, struct ptbuf_error *error)
 {
-	AUTO(closep) int fd = sd_listen_fds(true) > 0 ? inherited_socket(error) : bind_socket(path, error);
+	server->is_inherited = sd_listen_fds(true) > 0;
+	AUTO(closep) int fd = server->is_inherited ? inherited_socket(error) : bind_socket(path, error);
 	if (fd < 0)
 		return fd;
-	int r = sd_event_add_io(daemon->loop, &daemon->listener, fd, EPOLLIN, on_listener, daemon);
+	int r = sd_event_add_io(server->manager->loop, &server->listening_socket, fd, EPOLLIN, on_listener, server);
 	if (r < 0)
 		return FAIL(error, r, "cannot watch the socket: %s", strerror(-r));
-	sd_event_source_set_io_fd_own(daemon->listener, TAKE_FD(fd) >= 0);
+	sd_event_source_set_io_fd_own(server->listening_socket, TAKE_FD(fd) >= 0);
 
 	/* Out of descriptors, accept() fails and the socket stays readable. */
-	sd_event_source_set_ratelimit(daemon->listener, NS_PER_S / NS_PER_US, ACCEPTS_PER_SECOND);
+	sd_event_source_set_ratelimit(server->listening_socket, NS_PER_S / NS_PER_US, ACCEPTS_PER_SECOND);
 	return 0;
 }
 
-void server_close(struct daemon *daemon)
+void server_hand_over(struct server *server)
 {
-	while (!LIST_EMPTY(&daemon->connections))
-		connection_free(LIST_FIRST(&daemon->connections));
-	daemon->listener = sd_event_source_disable_unref(daemon->listener);
+	if (server->is_inherited)
+		server->listening_socket = sd_event_source_disable_unref(server->listening_socket);
+}
+
+void server_close(struct server *server)
+{
+	while (!LIST_EMPTY(&server->connections))
+		connection_free(LIST_FIRST(&server->connections));
+	server->listening_socket = sd_event_source_disable_unref(server->listening_socket);
 }

@@ -10,19 +10,23 @@
 
 #include "base/cleanup.h"
 #include "base/error.h"
+#include "base/install.h"
 
-#define HELPER_PATH PKGLIBEXECDIR "/ptd-helper"
+#define SEARCH_PATH "PATH=%s:/usr/local/bin:/usr/bin:/bin"
+#define HELPER_PATH (installed_path(PKGLIBEXECDIR "/ptd-helper").text)
 
 int helper_start(const struct helper_user *user, const struct helper_call *call, pid_t *ret, struct ptbuf_error *error)
 {
 	char identity[32] = "-";
 	const char *arguments[2 + ARRAY_LENGTH(call->arguments)] = { "ptd-helper", identity };
-	const char *environment[] = { "PATH=" BINDIR ":/usr/local/bin:/usr/bin:/bin", "LANG=C.UTF-8", NULL };
+	char search_path[PATH_MAX + sizeof(SEARCH_PATH)];
+	const char *environment[] = { search_path, "LANG=C.UTF-8", NULL };
 	const int fds[] = { call->input, call->output, call->messages };
 	AUTO(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
 	AUTO(posix_spawnattr_destroy) posix_spawnattr_t attributes;
 	sigset_t none, all;
 
+	snprintf(search_path, sizeof(search_path), SEARCH_PATH, installed_path(BINDIR).text);
 	if (user->changes)
 		snprintf(identity, sizeof(identity), "%u:%u", user->uid, user->gid);
 	memcpy(arguments + 2, call->arguments, sizeof(call->arguments));

@@ -5,15 +5,18 @@
  */
 #include <fcntl.h>
 #include <grp.h>
-#include <libiberty/demangle.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "base/error.h"
+#include "base/install.h"
 #include "libptbuf/symbol.h"
-#include "libptbuf/trace/embed.h"
-#include "ptd/control/ranges.h"
+#include "objfile/demangle.h"
+#include "protocol/ranges.h"
+#include "tracefile/embed.h"
+
+#define DECODER (installed_path(BINDIR "/ptdecode").text)
 
 enum {
 	EMBED_SECONDS = 300,
@@ -48,35 +51,43 @@ static void limit(int resource, rlim_t value)
 /* embed IMAGE_ID MODE: prints the image's records, or nothing for a file that is not ELF. */
 static int embed(char **operands, struct ptbuf_error *error)
 {
-	AUTO(trace_records_free) struct trace_records records = { 0 };
-
 	alarm(EMBED_SECONDS);
-	int r = embed_image(STDIN_FILENO, number(operands[0]), number(operands[1]), &records, error);
-	if (r < 0)
-		return r == -ENOEXEC ? 0 : r;
-	if (fwrite(records.bytes.items, 1, records.bytes.count, stdout) < records.bytes.count || fflush(stdout) != 0)
-		return FAIL_ERRNO(error, "cannot store its code");
-	return 0;
-}
-
-/* Without parameters, this is the name that ptdecode prints. */
-static char *demangle(const char *symbol, bool with_parameters)
-{
-	return *symbol == '_' ? cplus_demangle(symbol, DMGL_AUTO | (with_parameters ? DMGL_PARAMS : 0)) : NULL;
+	int r = embed_image_to_stream(STDIN_FILENO, number(operands[0]), number(operands[1]), stdout, error);
+	return r == -ENOEXEC ? 0 : r;
 }
 
 /* symbol NAME PATH: sends a message with the function's "offset", or without it when there is no such symbol. */
 static int find_symbol(char **operands, struct ptbuf_error *error)
 {
 	AUTO(message_clear) struct message reply = message_new("type", "ok");
-	struct code_extent function;
+	struct symbol_extent function;
 
 	alarm(RESOLVE_SECONDS);
-	int r = symbol_find_demangled(STDIN_FILENO, operands[1], operands[0], demangle, &function, error);
+	int r = symbol_find_demangled(STDIN_FILENO, operands[1], operands[0], demangle_symbol, &function, error);
 	if (r == 0)
 		put_number(reply.json, "offset", function.offset);
 	else if (r != -ENOENT)
 		return r;
+	return message_send(STDOUT_FILENO, &reply, error);
+}
+
+/* panic PATH: the same for the function in which Go's or Rust's runtime begins to report a panic. */
+static int find_panic(char **operands, struct ptbuf_error *error)
+{
+	static const char *const rust_names[] = { "std::panicking::panic_with_hook",
+						  "std::panicking::rust_panic_with_hook" };
+	AUTO(message_clear) struct message reply = message_new("type", "ok");
+	struct symbol_extent function;
+	const char *path = operands[0];
+
+	alarm(RESOLVE_SECONDS);
+	int r = symbol_find(STDIN_FILENO, path, "runtime.startpanic_m", SYMBOL_UNIQUE, &function, NULL);
+	/* Demangling every name of a large program takes too long to be done for all. */
+	bool is_rust = r < 0 && symbol_find(STDIN_FILENO, path, "rust_eh_personality", 1, &function, NULL) == 0;
+	for (size_t i = 0; is_rust && r < 0 && i < ARRAY_LENGTH(rust_names); i++)
+		r = symbol_find_demangled(STDIN_FILENO, path, rust_names[i], demangle_symbol, &function, NULL);
+	if (r == 0)
+		put_number(reply.json, "offset", function.offset);
 	return message_send(STDOUT_FILENO, &reply, error);
 }
 
@@ -90,7 +101,7 @@ static int resolve_filter(char **operands, struct ptbuf_error *error)
 	return r < 0 ? r : message_send(STDOUT_FILENO, &reply, error);
 }
 
-/* Opened while we can still reach it, wherever it is installed. */
+/* ptdecode, opened before privileges are dropped: the helper's user may not reach where it is installed. */
 static int decoder_fd = -1;
 
 /* report SECONDS MEMORY: becomes ptdecode. */
@@ -106,7 +117,7 @@ static int report(char **operands, struct ptbuf_error *error)
 	limit(RLIMIT_DATA, number(operands[1]));
 #endif
 	fexecve(decoder_fd, (char **)arguments, environ);
-	return FAIL_ERRNO(error, "cannot run %s/ptdecode", BINDIR);
+	return FAIL_ERRNO(error, "cannot run %s", DECODER);
 }
 
 /* run SECONDS COMMAND SESSION TRACE: becomes the shell. */
@@ -121,20 +132,20 @@ static int run_command(char **operands, struct ptbuf_error *error)
 
 static int run_job(int argc, char **argv, struct ptbuf_error *error)
 {
-	static const struct job {
+	static const struct helper_job {
 		const char *name;
 		int operand_count;
 		int (*run)(char **operands, struct ptbuf_error *error);
 	} jobs[] = {
-		{ "embed", 2, embed },   { "symbol", 2, find_symbol }, { "filter", 1, resolve_filter },
-		{ "report", 2, report }, { "run", 4, run_command },
+		{ "embed", 2, embed },      { "symbol", 2, find_symbol }, { "filter", 1, resolve_filter },
+		{ "panic", 1, find_panic }, { "report", 2, report },      { "run", 4, run_command },
 	};
 
-	for (const struct job *job = jobs; job < jobs + ARRAY_LENGTH(jobs); job++) {
+	for (const struct helper_job *job = jobs; job < jobs + ARRAY_LENGTH(jobs); job++) {
 		if (argc != 3 + job->operand_count || strcmp(argv[2], job->name) != 0)
 			continue;
 		if (job->run == report)
-			decoder_fd = open(BINDIR "/ptdecode", O_PATH | O_CLOEXEC);
+			decoder_fd = open(DECODER, O_PATH | O_CLOEXEC);
 		int r = drop_privileges(argv[1], error);
 		return r < 0 ? r : job->run(argv + 3, error);
 	}

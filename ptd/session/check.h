@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #pragma once
 
-#include "ptd/session/settings.h"
+#include "protocol/settings.h"
 
 /*
  * Finds what would keep a session from ever tracing, without opening its files or events. *ret_key gets the setting to

@@ -1,21 +1,36 @@
 /* SPDX-License-Identifier: MIT */
 #include "ptd/session/session.h"
 
-#include <stdarg.h>
-#include <time.h>
+#include <sys/sysinfo.h>
 
 #include "base/error.h"
 #include "base/units.h"
-#include "ptd/control/server.h"
-#include "ptd/log.h"
-#include "ptd/process.h"
-#include "ptd/session/recording.h"
+#include "libptbuf/event.h"
+#include "ptd/system/log.h"
 #include "ptd/topdown/topdown.h"
 
 enum {
 	DEFAULT_USER_SESSION_MEMORY = 64 * MIB,
 	NOTICES_PER_MINUTE = 20,
-	MAX_SURVIVORS = 64,
+};
+
+static const struct sink_ops sink_ops = {
+	.sideband = session_on_sideband,
+	.mapping = session_on_mapping,
+	.may_trace = session_on_may_trace,
+	.running_process = session_on_running_process,
+	.trace = session_on_trace,
+	.loss = session_on_loss,
+	.round = session_on_round,
+	.jit = session_on_jit,
+	.filter = session_on_filter,
+	.untraced = session_on_untraced,
+	.notice = session_on_notice,
+	.short_of_memory = session_on_short_of_memory,
+	.idle = session_on_idle,
+	.fault = session_on_fault,
+	.exit = session_on_exit,
+	.probe = session_on_probe,
 };
 
 bool session_is_visible(const struct session *session, const struct rights *rights)
@@ -23,10 +38,10 @@ bool session_is_visible(const struct session *session, const struct rights *righ
 	return !session->is_stopping && rights_cover(rights, session->rights.uid);
 }
 
-struct session *session_find(struct daemon *daemon, const char *name, const struct rights *rights)
+struct session *session_find(struct session_manager *manager, const char *name, const struct rights *rights)
 {
 	struct session *found = NULL;
-	for (struct session *session = TAILQ_FIRST(&daemon->sessions); session; session = TAILQ_NEXT(session, link))
+	for (struct session *session = TAILQ_FIRST(&manager->sessions); session; session = TAILQ_NEXT(session, link))
 		if (session_is_visible(session, rights) && strcmp(session->name, name) == 0 &&
 		    (!found || session->rights.uid == rights->uid))
 			found = session;
@@ -36,13 +51,13 @@ struct session *session_find(struct daemon *daemon, const char *name, const stru
 /* An ordinary user's session is charged for all the ring memory that it may come to use. */
 static int apply_user_limits(struct session *session, struct ptbuf_error *error)
 {
-	const struct config *config = &session->daemon->config;
+	const struct config *config = &session->manager->config;
 	const struct settings *settings = &session->settings;
 	uint64_t count = 0, used = 0;
 
 	if (settings_have_target(settings) && !settings->pid)
 		return FAIL(error, -EPERM, "only root may trace a unit, a cgroup or CPUs: use --pid, or ptctl exec");
-	for (const struct session *other = TAILQ_FIRST(&session->daemon->sessions); other;
+	for (const struct session *other = TAILQ_FIRST(&session->manager->sessions); other;
 	     other = TAILQ_NEXT(other, link)) {
 		if (other != session && other->rights.uid == session->rights.uid) {
 			count++;
@@ -54,8 +69,11 @@ static int apply_user_limits(struct session *session, struct ptbuf_error *error)
 			    format_count(count).text);
 
 	uint64_t left = config->user_memory - MIN(used, config->user_memory);
+	/* On a large machine it is whole rings for every CPU, as far as half of what is left goes. */
+	uint64_t ample = MIN((uint64_t)get_nprocs() * EVENT_DEFAULT_AUX_BYTES, left / 2);
 	uint64_t wanted =
-		settings->memory_bytes ?: MAX(MIN(DEFAULT_USER_SESSION_MEMORY, left), MAX(settings->ring_bytes, MIB));
+		settings->memory_bytes
+			?: MAX(MIN(MAX(DEFAULT_USER_SESSION_MEMORY, ample), left), MAX(settings->ring_bytes, MIB));
 	if (wanted > left)
 		return FAIL(error, -EDQUOT,
 			    "the rings need %s, but %s is left of ptd's user-memory limit: lower --size or --memory, "
@@ -87,13 +105,13 @@ static void fill_request(struct session *session)
 	};
 }
 
-int session_new(struct daemon *daemon, const char *name, const struct rights *owner, const struct json_object *settings,
-		struct session **ret, struct ptbuf_error *error)
+int session_new(struct session_manager *manager, const char *name, const struct rights *owner,
+		const struct json_object *settings, struct session **ret, struct ptbuf_error *error)
 {
 	int r = check_session_name(name, error);
 	if (r < 0)
 		return r;
-	const struct session *namesake = session_find(daemon, name, owner);
+	const struct session *namesake = session_find(manager, name, owner);
 	if (namesake && namesake->rights.uid == owner->uid)
 		return FAIL(error, -EEXIST,
 			    "there is a session '%s' already: choose another name, or first: ptctl stop %s", name,
@@ -102,11 +120,12 @@ int session_new(struct daemon *daemon, const char *name, const struct rights *ow
 	AUTO(session_freep) struct session *session = calloc(1, sizeof(*session));
 	if (!session)
 		return FAIL_NO_MEMORY(error);
-	TAILQ_INSERT_TAIL(&daemon->sessions, session, link);
-	session->daemon = daemon;
+	TAILQ_INSERT_TAIL(&manager->sessions, session, link);
+	session->manager = manager;
+	session->sink = (struct sink){ &sink_ops, session };
 	session->rights = *owner;
-	session->output_fd = session->request.cgroup_fd = -1;
-	session->is_idle = true;
+	session->output.fd = session->output.folder_fd = session->request.cgroup_fd = -1;
+	session->target.is_idle = true;
 	snprintf(session->name, sizeof(session->name), "%s", name);
 
 	r = settings_read(&session->settings, settings, error);
@@ -126,91 +145,51 @@ int session_new(struct daemon *daemon, const char *name, const struct rights *ow
 void session_free(struct session *session)
 {
 	session_detach(session);
-	recordings_forget_session(session);
-	TAILQ_REMOVE(&session->daemon->sessions, session, link);
-	history_clear(&session->history);
+	limit_clear(session);
+	session_traces_clear(session);
+	TAILQ_REMOVE(&session->manager->sessions, session, link);
+	sideband_store_clear(&session->sideband);
 	topdown_free(session->request.topdown);
-	filters_free(session->filters);
-	probes_free(session->probes);
+	session_symbols_clear(&session->symbols);
+	state_clear(&session->state);
 	settings_clear(&session->settings);
 	json_object_put(session->configuration);
-	json_object_put(session->command);
-	closep(&session->output_fd);
+	json_object_put(session->target.command);
+	session_output_clear(&session->output);
 	closep(&session->request.cgroup_fd);
-	free(session->filter_text);
-	free(session->last_trace);
 	free(session);
 }
 
-static void list_survivors(const struct session *session, struct json_object *reply)
-{
-	size_t count = 0;
-
-	put_member(reply, "survivors", json_object_new_array());
-	for (const struct traced_process *process = session->history.processes; process; process = process->hh.next) {
-		if (process->has_ended || count == MAX_SURVIVORS || !process_is_alive(process->pid))
-			continue;
-		struct json_object *item = json_object_new_object();
-		put_number(item, "pid", process->pid);
-		put_untrusted(item, "comm", process->comm);
-		count += put_item(reply, "survivors", item);
-	}
-}
-
-void session_stop(struct session *session, struct connection *client)
+void session_stop(struct session *session, struct session_client *client)
 {
 	if (session->is_stopping)
 		return;
-	if (session->source) {
-		session->is_last_drain = true;
-		session->source->type->drain(session->source, true);
-	}
+	if (session->manager->is_closing)
+		state_save(session);
+	else if (!session->is_owned)
+		state_remove(session->manager, session->rights.uid, session->name);
+	manager_review_soon(session->manager); /* another may be waiting for its target */
+	if (session->source)
+		session_drain_last(session);
 	session_save_kill(session);
 	session->is_stopping = true;
-	session->stopper = client;
+	session->stop_client = client;
 	session_detach(session);
-	recordings_finish(session);
-	session_settle(session);
+	session_finish_traces(session);
+	session_free_if_done(session);
 }
 
-static void answer_stop(struct session *session)
+void session_free_if_done(struct session *session)
 {
-	if (session->failure && (session->has_output || session->settings.full_mode)) {
-		connection_refuse(session->stopper, session->failure, &session->failure_reason);
+	if (!session->is_stopping || session_is_saving(session))
 		return;
-	}
-	struct message ok = message_new("type", "ok");
-	put_text(ok.json, "name", session->name);
-	put_flag(ok.json, "saved", session->has_output && session->saved_bytes > 0);
-	put_number(ok.json, "bytes", session->saved_bytes);
-	put_number(ok.json, "losses", session->counts.losses);
-	if (session->first_trigger.kind)
-		put_text(ok.json, "trigger", trigger_kind_name(session->first_trigger.kind));
-	if (session->settings.full_mode)
-		put_text(ok.json, "path", session->last_trace);
-	list_survivors(session, ok.json);
-	connection_answer(session->stopper, &ok);
-}
 
-void session_settle(struct session *session)
-{
-	if (!session->is_stopping || recordings_are_saving(session))
-		return;
-	answer_stop(session);
+	struct session_client *client = session->stop_client;
+	if (client && session->traces.failure && (session->output.is_set || session->settings.full_mode))
+		client->ops->failed(client, session->traces.failure, &session->traces.failure_reason);
+	else if (client)
+		client->ops->stopped(client, session);
 	session_free(session);
-}
-
-void sessions_forget_client(struct daemon *daemon, const struct connection *client)
-{
-	for (struct session *session = TAILQ_FIRST(&daemon->sessions), *next; session; session = next) {
-		next = TAILQ_NEXT(session, link);
-		if (session->stopper == client)
-			session->stopper = NULL;
-		if (session->listener == client) {
-			session->listener = NULL;
-			session_stop(session, NULL);
-		}
-	}
 }
 
 uint64_t session_now(struct session *session)
@@ -218,54 +197,32 @@ uint64_t session_now(struct session *session)
 	return session->source ? session->source->type->now(session->source) : 0;
 }
 
-bool rate_allows(struct rate *rate, uint64_t burst, uint64_t interval)
+void session_on_notice(void *context, const char *text)
 {
-	struct timespec clock;
-	clock_gettime(CLOCK_MONOTONIC, &clock);
-	uint64_t now = clock.tv_sec * NS_PER_S + clock.tv_nsec;
-
-	if (rate->count == 0 || now - rate->start >= interval)
-		*rate = (struct rate){ .start = now };
-	return burst == 0 || ++rate->count <= burst;
-}
-
-void sink_notice(struct session *session, const char *format, ...)
-{
-	char text[1024];
-	va_list arguments;
+	struct session *session = context;
 
 	if (!rate_allows(&session->notice_rate, NOTICES_PER_MINUTE, 60 * NS_PER_S))
 		return;
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
 	log_line(LOG_NOTICE, "%s: %s", session->name, text);
-	connection_notify(session->listener, text);
+	if (session->notice_client)
+		session->notice_client->ops->notice(session->notice_client, text);
 }
 
-void sink_short_of_memory(struct session *session)
+void session_on_short_of_memory(void *context)
 {
+	struct session *session = context;
 	char commands[512] = "";
 	size_t length = 0;
 
-	for (const struct session *other = TAILQ_FIRST(&session->daemon->sessions); other;
+	for (const struct session *other = TAILQ_FIRST(&session->manager->sessions); other;
 	     other = TAILQ_NEXT(other, link)) {
-		bool has_ended = other->is_idle && other->first_pid && !other->is_owned && !other->unit[0];
+		bool has_ended =
+			other->target.is_idle && other->target.first_pid && !other->is_owned && !other->target.unit[0];
 		if (other != session && has_ended && session_is_visible(other, &session->rights) &&
 		    !other->source->type->slows_target && length + SESSION_NAME_MAX + 16 < sizeof(commands))
 			length += sprintf(commands + length, "%sptctl stop %s", length ? "; " : "", other->name);
 	}
 	if (length)
-		sink_notice(session, "sessions whose processes have ended still hold locked memory; to free it: %s",
-			    commands);
-}
-
-void sink_idle(struct session *session)
-{
-	session->is_idle = true;
-}
-
-bool sink_may_trace(struct session *session, pid_t pid)
-{
-	return rights_check_process(&session->rights, pid, NULL) == 0;
+		sink_notice(&session->sink,
+			    "sessions whose processes have ended still hold locked memory; to free it: %s", commands);
 }

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Takes in what a source says about its processes, for the history and for the traces being written. */
+#include "ptd/session/sideband.h"
+
 #include <dirent.h>
-#include <errno.h>
-#include <inttypes.h>
 #include <sys/mman.h>
 
-#include "ptd/process.h"
-#include "ptd/session/recording.h"
+#include "base/proc.h"
+#include "base/process.h"
+#include "ptd/session/mappings.h"
 #include "ptd/session/session.h"
 #include "ptd/trigger/probe.h"
 
@@ -23,6 +23,9 @@ static size_t kept_size(uint32_t type)
 	case PERF_RECORD_FORK:
 	case PERF_RECORD_EXIT:
 		return sizeof(struct perf_record_task);
+	case PERF_RECORD_KSYMBOL:
+	case PERF_RECORD_TEXT_POKE:
+		return sizeof(struct perf_event_header);
 	default:
 		return 0;
 	}
@@ -39,19 +42,30 @@ static bool is_well_formed(const struct perf_event_header *record)
 	       memchr((const uint8_t *)record + fixed, '\0', record->size - fixed - sizeof(struct trace_sample_id));
 }
 
-static struct mapped_file *hold_file(struct session *session, const struct perf_record_mmap2 *mapping, int fd)
+static void store_record(struct session *session, const struct perf_event_header *record, struct mapped_file *file)
 {
-	const char *path = mapping_path(mapping);
-	bool is_file = path[0] == '/' && path[1] != '/'; /* perf calls anonymous memory "//anon" */
-	if (!(mapping->prot & PROT_EXEC) || (!is_file && strcmp(path, "[vdso]") != 0))
-		return NULL;
+	struct sideband_store *store = &session->sideband;
+	if (session->source && !session->settings.full_mode)
+		store->ring_bytes = MAX(store->ring_bytes, session->source->counters.ring_bytes);
+	sideband_store_add(store, record, file);
+}
 
-	struct mapped_file *file =
-		files_hold(&session->daemon->files, mapping, fd, &session->rights, session->settings.embed);
-	if (!file && session->settings.embed != EMBED_NONE)
-		sink_notice(session, "%s is not embedded: %s", path,
-			    errno == ESTALE ? "it has been replaced" : strerror(errno));
-	return file;
+static void add_record(struct session *session, const struct perf_event_header *record, struct mapped_file *file)
+{
+	if (kept_size(record->type))
+		store_record(session, record, file);
+	else if (session->traces.snapshot)
+		record_queue_add_record(session->traces.snapshot, record);
+	session_add_to_traces(session, record, file);
+	mapped_file_unref(file);
+}
+
+/* Writes an earlier mapping again, as one of a file that is gone. The later of the two records holds. */
+static void retract(struct session *session, const struct stored_record *earlier)
+{
+	uint64_t words[UINT16_MAX / sizeof(uint64_t)];
+	const struct perf_record_mmap2 *mapping = memcpy(words, earlier->words, record_of(earlier)->size);
+	add_record(session, &mapping->header, session_hold_gone_file(session, mapping));
 }
 
 static void take_record(struct session *session, const struct perf_event_header *original, int fd)
@@ -63,30 +77,32 @@ static void take_record(struct session *session, const struct perf_event_header 
 	if (record->type != PERF_RECORD_SAMPLE)
 		sample_id_of(record)->id = 1;
 
-	struct mapped_file *file = record->type == PERF_RECORD_MMAP2 ? hold_file(session, (void *)record, fd) : NULL;
-	if (kept_size(record->type))
-		history_add(&session->history, record, file);
-	else if (session->snapshot)
-		batch_add_record(session->snapshot, record);
-	recordings_add(session, record, file);
-	mapped_file_unref(file);
+	const struct stored_record *doubted = NULL;
+	struct mapped_file *file =
+		record->type == PERF_RECORD_MMAP2 ? session_hold_file(session, (void *)record, fd, &doubted) : NULL;
+	if (doubted)
+		retract(session, doubted);
+	add_record(session, record, file);
 
-	if (session->probe_watcher)
-		probe_watcher_sideband(session->probe_watcher, record);
-	if (file && session->unit[0]) {
-		const struct traced_process *process = history_find(&session->history, sample_id_of(record)->pid);
+	if (session->symbols.probe_watcher)
+		probe_watcher_sideband(session->symbols.probe_watcher, record);
+	if (file && session->target.unit[0]) {
+		const struct traced_process *process =
+			sideband_store_find(&session->sideband, sample_id_of(record)->pid);
 		if (process && process->is_first)
 			session_arm_probes_soon(session);
 	}
 }
 
-void sink_sideband(struct session *session, const struct perf_event_header *record)
+void session_on_sideband(void *context, const struct perf_event_header *record)
 {
+	struct session *session = context;
 	take_record(session, record, -1);
 }
 
-void sink_mapping(struct session *session, const struct perf_record_mmap2 *record, int fd)
+void session_on_mapping(void *context, const struct perf_record_mmap2 *record, int fd)
 {
+	struct session *session = context;
 	take_record(session, &record->header, fd);
 }
 
@@ -95,16 +111,17 @@ void session_keep(struct session *session, enum trace_record_kind kind, const vo
 {
 	AUTO(trace_records_free) struct trace_records records = { 0 };
 	if (trace_records_add_private(&records, kind, body, body_size, tail, tail_size) < 0) {
-		session->history.is_incomplete = true;
+		session->sideband.is_incomplete = true;
 		return;
 	}
 	const struct perf_event_header *record = (const void *)records.bytes.items;
-	history_add(&session->history, record, NULL);
-	recordings_add(session, record, NULL);
+	store_record(session, record, NULL);
+	session_add_to_traces(session, record, NULL);
 }
 
-void sink_jit(struct session *session, const struct trace_record_jit *jit, const void *bytes, size_t size)
+void session_on_jit(void *context, const struct trace_record_jit *jit, const void *bytes, size_t size)
 {
+	struct session *session = context;
 	for (size_t done = 0; done < size; done += TRACE_RANGE_MAX) {
 		struct trace_record_jit part = *jit;
 		part.address += done;
@@ -113,19 +130,21 @@ void sink_jit(struct session *session, const struct trace_record_jit *jit, const
 	}
 }
 
-void sink_filter(struct session *session, const struct trace_record_filter *filter)
+void session_on_filter(void *context, const struct trace_record_filter *filter)
 {
+	struct session *session = context;
 	session_keep(session, TRACE_RECORD_FILTER, filter, sizeof(*filter), NULL, 0);
 }
 
-void sink_untraced(struct session *session, pid_t pid, const char *path, const char *reason)
+void session_on_untraced(void *context, pid_t pid, const char *path, const char *reason)
 {
+	struct session *session = context;
 	struct trace_record_untraced untraced = { .time = session_now(session), .pid = pid };
 	char tail[2 * PATH_MAX + 2];
 	int length = snprintf(tail, sizeof(tail), "%.*s%c%.*s", PATH_MAX, path, '\0', PATH_MAX, reason);
 
 	session_keep(session, TRACE_RECORD_UNTRACED, &untraced, sizeof(untraced), tail, length + 1);
-	sink_notice(session, "%s runs untraced: %s", path, reason);
+	sink_notice(&session->sink, "%s runs untraced: %s", path, reason);
 }
 
 static void synthesize(struct session *session, const void *body, size_t size, const char *name,
@@ -133,7 +152,7 @@ static void synthesize(struct session *session, const void *body, size_t size, c
 {
 	AUTO(trace_records_free) struct trace_records records = { 0 };
 	if (trace_records_add_sideband(&records, body, size, name, id) == 0)
-		sink_sideband(session, (const void *)records.bytes.items);
+		session_on_sideband(session, (const void *)records.bytes.items);
 }
 
 static void read_threads(struct session *session, struct trace_sample_id id)
@@ -154,42 +173,38 @@ static void read_threads(struct session *session, struct trace_sample_id id)
 
 static void read_mappings(struct session *session, struct trace_sample_id id)
 {
-	AUTO(fclosep) FILE *maps = fopen(proc_path(id.pid, "maps").text, "re");
-	AUTO(freep) char *line = NULL;
-	size_t capacity = 0;
+	AUTO(proc_maps_close) struct proc_maps maps = proc_maps_open(NULL, id.pid);
 
-	while (maps && getline(&line, &capacity, maps) > 0) {
-		struct perf_record_mmap2 mapping = { .header = { .type = PERF_RECORD_MMAP2,
-								 .misc = PERF_RECORD_MISC_USER },
-						     .pid = id.pid,
-						     .tid = id.tid,
-						     .prot = PROT_READ | PROT_EXEC,
-						     .flags = MAP_PRIVATE };
-		uint64_t end;
-		char access[5];
-		int path_offset = 0;
-
-		line[strcspn(line, "\n")] = '\0';
-		if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64 " %n", &mapping.start, &end,
-			   access, &mapping.file_offset, &mapping.major, &mapping.minor, &mapping.inode,
-			   &path_offset) < 7 ||
-		    !strchr(access, 'x'))
-			continue;
-		mapping.length = end - mapping.start;
-		synthesize(session, &mapping, sizeof(mapping), line[path_offset] ? line + path_offset : "//anon", &id);
+	for (struct proc_mapping line; proc_maps_next(&maps, &line);) {
+		struct perf_record_mmap2 mapping = {
+			.header = { .type = PERF_RECORD_MMAP2, .misc = PERF_RECORD_MISC_USER },
+			.pid = id.pid,
+			.tid = id.tid,
+			.start = line.start,
+			.length = line.length,
+			.file_offset = line.file_offset,
+			.major = line.major,
+			.minor = line.minor,
+			.inode = line.inode,
+			.prot = PROT_READ | PROT_EXEC,
+			.flags = MAP_PRIVATE,
+		};
+		if (line.is_executable)
+			synthesize(session, &mapping, sizeof(mapping), *line.path ? line.path : "//anon", &id);
 	}
 }
 
-void sink_running_process(struct session *session, pid_t pid)
+void session_on_running_process(void *context, pid_t pid)
 {
-	if (!sink_may_trace(session, pid))
+	struct session *session = context;
+	if (!session_on_may_trace(session, pid))
 		return;
 
-	/* What a new process has mapped must count for all of its trace, some of which is already written. */
-	const struct traced_process *known = history_find(&session->history, pid);
+	/* Records of a new process get time 0, so that they also cover the trace that it has made already. */
+	const struct traced_process *known = sideband_store_find(&session->sideband, pid);
 	struct trace_sample_id id = { .pid = pid, .tid = pid, .time = known ? session_now(session) : 0 };
 	if (known && known->has_ended)
-		history_forget(&session->history, pid);
+		sideband_store_forget(&session->sideband, pid);
 	read_threads(session, id);
 	read_mappings(session, id);
 }

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Filters and function triggers: places in files, which the client or the helper finds and ptd only passes on. */
+#include "ptd/session/symbols.h"
+
 #include <fcntl.h>
 #include <sys/socket.h>
 
 #include "base/error.h"
-#include "ptd/process.h"
+#include "base/process.h"
 #include "ptd/session/session.h"
 #include "ptd/trigger/probe.h"
 
@@ -13,7 +14,7 @@ enum {
 	MAPPING_QUIET_MS = 100, /* a new process has mapped its libraries when it maps nothing for this long */
 };
 
-void filters_free(struct filters *filters)
+static void filters_free(struct filters *filters)
 {
 	for (size_t i = 0; filters && i < filters->count; i++) {
 		closep(&filters->items[i].fd);
@@ -23,7 +24,7 @@ void filters_free(struct filters *filters)
 }
 DEFINE_CLEANUP(struct filters *, filters_free)
 
-void probes_free(struct probes *probes)
+static void probes_free(struct probes *probes)
 {
 	for (size_t i = 0; probes && i < probes->count; i++) {
 		closep(&probes->items[i].fd);
@@ -32,6 +33,13 @@ void probes_free(struct probes *probes)
 	free(probes);
 }
 DEFINE_CLEANUP(struct probes *, probes_free)
+
+void session_symbols_clear(struct session_symbols *symbols)
+{
+	filters_free(symbols->filters);
+	probes_free(symbols->probes);
+	free(symbols->filter_text);
+}
 
 static int read_range(struct source_filter *filter, const struct json_object *range, const struct message *resolved,
 		      struct ptbuf_error *error)
@@ -73,8 +81,8 @@ int session_set_filter(struct session *session, const char *text, const struct m
 		r = session->source->type->set_filters(session->source, filters->items, filters->count, error);
 	if (r < 0)
 		return r;
-	free(TAKE_AND_SET(session->filter_text, text && filters->count > 0 ? strdup(text) : NULL));
-	filters = TAKE_AND_SET(session->filters, filters);
+	free(TAKE_AND_SET(session->symbols.filter_text, text && filters->count > 0 ? strdup(text) : NULL));
+	filters = TAKE_AND_SET(session->symbols.filters, filters);
 	return 0;
 }
 
@@ -88,24 +96,25 @@ static int ask_helper(struct session *session, struct helper_call call, struct m
 	AUTO(closep) int theirs = ends[1];
 
 	call.output = theirs;
-	int r = helper_run(&session->daemon->files.helper, &call, error);
+	int r = helper_run(&session->manager->files.helper, &call, error);
 	return r < 0 ? r : message_receive(ours, ret, error);
 }
 
-int session_resolve_filter(struct session *session, struct ptbuf_error *error)
+int session_resolve_filter(struct session *session, const char *text, struct ptbuf_error *error)
 {
 	AUTO(message_clear) struct message resolved = { 0 };
-	const char *text = session->settings.filter;
 	int r = ask_helper(session, (struct helper_call){ { "filter", text }, .input = -1 }, &resolved, error);
 	return r < 0 ? r : session_set_filter(session, text, &resolved, error);
 }
 
-/* 1 when the file has the function, and then `probe` holds it. */
+/* 1 when the file has the function, and then `probe` holds it. A NULL symbol stands for where its panics start. */
 static int search_file(struct session *session, const char *symbol, int fd, const char *path,
 		       struct source_probe *probe, struct ptbuf_error *error)
 {
 	AUTO(message_clear) struct message found = { 0 };
-	int r = ask_helper(session, (struct helper_call){ { "symbol", symbol, path }, .input = fd }, &found, error);
+	struct helper_call call = { { symbol ? "symbol" : "panic", symbol ?: path, symbol ? path : NULL },
+				    .input = fd };
+	int r = ask_helper(session, call, &found, error);
 	if (r < 0 || !get_member(found.json, "offset", json_type_int))
 		return MIN(r, 0);
 
@@ -124,28 +133,21 @@ static int search_path(struct session *session, const char *symbol, pid_t pid, c
 
 	AUTO(closep) int fd = rights_open(&session->rights, in_root);
 	if (fd < 0 && (fd = rights_open(&session->rights, path)) < 0)
-		return FAIL(error, -EINVAL, "cannot look for '%s' in %s: %s", symbol, path, strerror(-fd));
+		return FAIL(error, -EINVAL, "cannot look for '%s' in %s: %s", symbol ?: "panics", path, strerror(-fd));
 	return search_file(session, symbol, fd, path, probe, error);
-}
-
-static void replay_live_processes(const struct session *session, struct batch *ret)
-{
-	for (const struct traced_process *process = session->history.processes; process; process = process->hh.next)
-		if (process->pid && !process->has_ended)
-			history_replay(&session->history, process->pid, ret);
 }
 
 static int search_mapped_files(struct session *session, const char *symbol, struct source_probe *probe,
 			       struct ptbuf_error *error)
 {
-	AUTO(batch_clear) struct batch replay = { 0 };
+	AUTO(record_queue_clear) struct record_queue sideband = { 0 };
 	const struct mapped_file *searched[MAX_SEARCHED_FILES];
 	size_t count = 0;
 	int outcome = 0;
 
-	replay_live_processes(session, &replay);
-	VEC_FOREACH(parcel, &replay.parcels) {
-		const struct mapped_file *file = parcel->file;
+	sideband_store_mappings(&session->sideband, 0, &sideband);
+	VEC_FOREACH(entry, &sideband.entries) {
+		const struct mapped_file *file = entry->file;
 		size_t seen = 0;
 		while (seen < count && searched[seen] != file)
 			seen++;
@@ -168,7 +170,7 @@ static int find_function(struct session *session, const struct trigger *trigger,
 	const char *path = trigger->file ?: program;
 	*probe = (struct source_probe){ .fd = -1, .min_duration = trigger->min_duration };
 
-	int r = path ? search_path(session, trigger->symbol, pid ?: session->first_pid, path, probe, error)
+	int r = path ? search_path(session, trigger->symbol, pid ?: session->target.first_pid, path, probe, error)
 		     : search_mapped_files(session, trigger->symbol, probe, error);
 	if (r != 0)
 		return MIN(r, 0);
@@ -181,7 +183,7 @@ static void on_hit(void *context, const struct probe_hit *hit, uint64_t age)
 {
 	struct probe_hit timed = *hit;
 	timed.time = session_now(context) - age;
-	sink_probe(context, &timed);
+	session_on_probe(context, &timed);
 }
 
 static void on_drain(void *context)
@@ -192,7 +194,7 @@ static void on_drain(void *context)
 
 static void on_notice(void *context, const char *message)
 {
-	sink_notice(context, "%s", message);
+	session_on_notice(context, message);
 }
 
 static int watch_probes(struct session *session, const struct probes *probes, struct ptbuf_error *error)
@@ -200,25 +202,41 @@ static int watch_probes(struct session *session, const struct probes *probes, st
 	static const struct probe_callbacks callbacks = { .hit = on_hit, .drain = on_drain, .notice = on_notice };
 	struct probe_watcher *watcher;
 
-	int r = probe_watcher_new(session->daemon->loop, probes->items, probes->count, &callbacks, session, &watcher,
+	int r = probe_watcher_new(session->manager->loop, probes->items, probes->count, &callbacks, session, &watcher,
 				  error);
 	if (r < 0)
 		return r;
-	if (session->probe_watcher)
-		probe_watcher_free(session->probe_watcher);
-	session->probe_watcher = watcher;
+	if (session->symbols.probe_watcher)
+		probe_watcher_free(session->symbols.probe_watcher);
+	session->symbols.probe_watcher = watcher;
 
-	AUTO(batch_clear) struct batch replay = { 0 };
-	replay_live_processes(session, &replay);
-	VEC_FOREACH(parcel, &replay.parcels) {
-		for (size_t offset = 0; offset < parcel->records.bytes.count;) {
-			const struct perf_event_header *record = (const void *)(parcel->records.bytes.items + offset);
+	AUTO(record_queue_clear) struct record_queue sideband = { 0 };
+	sideband_store_mappings(&session->sideband, 0, &sideband);
+	VEC_FOREACH(entry, &sideband.entries) {
+		for (size_t offset = 0; offset < entry->records.bytes.count;) {
+			const struct perf_event_header *record = (const void *)(entry->records.bytes.items + offset);
 			if (record->type == PERF_RECORD_MMAP2)
 				probe_watcher_sideband(watcher, record);
 			offset += record->size;
 		}
 	}
 	return 0;
+}
+
+/* Nobody asked for this one, so a program that cannot be searched simply goes without. */
+static void add_panic_probe(struct session *session, pid_t pid, const char *program, struct probes *probes)
+{
+	if (!program || probes->count == SESSION_MAX_PROBES || !panics_are_watched(session))
+		return;
+	struct source_probe probe = { .fd = -1 };
+	struct ptbuf_error ignored;
+	if (search_path(session, NULL, pid, program, &probe, &ignored) > 0) {
+		probes->triggers[probes->count] = PANIC_PROBE;
+		probes->items[probes->count++] = probe;
+	} else {
+		closep(&probe.fd);
+		free((char *)probe.path);
+	}
 }
 
 int session_arm_probes(struct session *session, pid_t pid, const char *program, struct ptbuf_error *error)
@@ -238,6 +256,7 @@ int session_arm_probes(struct session *session, pid_t pid, const char *program, 
 		if (r < 0)
 			return r;
 	}
+	add_panic_probe(session, pid, program, probes);
 	if (probes->count == 0)
 		return 0;
 
@@ -245,7 +264,7 @@ int session_arm_probes(struct session *session, pid_t pid, const char *program, 
 	int r = source->type->watches_processes ? source->type->set_probes(source, probes->items, probes->count, error)
 						: watch_probes(session, probes, error);
 	if (r >= 0)
-		probes = TAKE_AND_SET(session->probes, probes);
+		probes = TAKE_AND_SET(session->symbols.probes, probes);
 	return r;
 }
 
@@ -255,9 +274,9 @@ static int on_probe_timer(UNUSED sd_event_source *source, UNUSED uint64_t time, 
 	struct ptbuf_error error;
 
 	session->source->type->drain(session->source, false);
-	session->probe_timer = sd_event_source_disable_unref(session->probe_timer);
-	if (!session->is_idle && session_arm_probes(session, 0, NULL, &error) < 0)
-		sink_notice(session, "%s", error.message);
+	session->symbols.probe_timer = sd_event_source_disable_unref(session->symbols.probe_timer);
+	if (!session->target.is_idle && session_arm_probes(session, 0, NULL, &error) < 0)
+		sink_notice(&session->sink, "%s", error.message);
 	return 0;
 }
 
@@ -266,7 +285,14 @@ void session_arm_probes_soon(struct session *session)
 	if (!settings_trigger(&session->settings, TRACE_TRIGGER_CALL) &&
 	    !settings_trigger(&session->settings, TRACE_TRIGGER_SLOW))
 		return;
-	session->probe_timer = sd_event_source_disable_unref(session->probe_timer);
-	sd_event_add_time_relative(session->daemon->loop, &session->probe_timer, CLOCK_MONOTONIC,
+	session->symbols.probe_timer = sd_event_source_disable_unref(session->symbols.probe_timer);
+	sd_event_add_time_relative(session->manager->loop, &session->symbols.probe_timer, CLOCK_MONOTONIC,
 				   MAPPING_QUIET_MS * NS_PER_MS / NS_PER_US, 1, on_probe_timer, session);
+}
+
+void session_unwatch_probes(struct session *session)
+{
+	if (session->symbols.probe_watcher)
+		probe_watcher_free(TAKE(session->symbols.probe_watcher));
+	session->symbols.probe_timer = sd_event_source_disable_unref(session->symbols.probe_timer);
 }

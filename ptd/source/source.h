@@ -2,8 +2,8 @@
 /*
  * What a session asks of a source, and what the source hands back.
  *
- * A source owns its rings and watches them on the session's event loop. It pushes what it finds into the session with
- * the sink_*() functions below, which copy what they are given. The session does everything that is the same for all
+ * A source owns its rings and watches them on the session's event loop. It pushes what it finds into the session
+ * through the callbacks in sink.h, which copy what they are given. The session does everything that is the same for all
  * sources: it keeps the sideband, opens and embeds mapped files, decides what is a crash, and writes the traces.
  *
  * All of it runs on one thread. The session may call drain(), snapshot() and now() from inside sink_fault(),
@@ -17,11 +17,11 @@
 #include <systemd/sd-event.h>
 
 #include "base/macro.h"
-#include "libptbuf/trace/writer.h"
+#include "ptd/source/sink.h"
 
 #define SOURCE_MAX_RING_BYTES (1 * GIB)
 
-struct session;
+struct source_check;
 struct topdown;
 
 /* An address filter with its symbols resolved. */
@@ -78,9 +78,9 @@ struct source_target {
 struct source_snapshot {
 	pid_t pid;     /* leave out rings that hold nothing of this process; 0 takes all */
 	bool at_fault; /* the process has just faulted: prefer what was kept of that moment, and re-arm */
-	pid_t tid;     /* with `ip`, which fault that was; 0 when unknown */
-	uint64_t ip;
-	uint64_t time; /* of that fault */
+	pid_t tid;     /* the thread that faulted or fired the trigger; 0 when unknown */
+	uint64_t ip;   /* of the fault */
+	uint64_t time; /* of that; 0 for now */
 };
 
 struct source_counters {
@@ -106,10 +106,16 @@ struct source_type {
 	bool watches_processes;
 
 	/*
+	 * Finds settings that could never work with this source, without opening an event: see check.h. -ENODEV has the
+	 * next source checked instead.
+	 */
+	int (*check)(struct source_check *check, struct ptbuf_error *error);
+
+	/*
 	 * Starts tracing a cgroup or CPUs; processes come with attach(). -ENODEV says that the source cannot be had on
 	 * this machine or by this user, so that the next may be tried; the message says why, and what to change.
 	 */
-	int (*open)(struct session *session, sd_event *loop, const struct source_request *request, struct source **ret,
+	int (*open)(const struct sink *sink, sd_event *loop, const struct source_request *request, struct source **ret,
 		    struct ptbuf_error *error);
 	/* Lets the targets run on untraced. Calls no sink. */
 	void (*free)(struct source *source);
@@ -149,82 +155,3 @@ struct source_type {
 	/* The present time on the sideband's clock. */
 	uint64_t (*now)(struct source *source);
 };
-
-/* ---- The session's side ---- */
-
-/*
- * A perf record that ends in a trace_sample_id, whose `id` need not be set. MMAP2 must be in its inode form; the
- * session opens the file, with the client's rights, and takes "[vdso]" for its own. Hand over a mapping before the
- * trace that runs in it. In snapshot mode MMAP2, COMM, FORK and EXIT are kept for as long as they may matter; other
- * records go into a snapshot only when they are handed over during snapshot(). Malformed records are dropped.
- */
-void sink_sideband(struct session *session, const struct perf_event_header *record);
-
-/* The same for an MMAP2 whose file the traced process opened for us. `fd` is borrowed. */
-void sink_mapping(struct session *session, const struct perf_record_mmap2 *record, int fd);
-
-/* Whether the client may trace a running process. Ask before attaching to a descendant of a target. */
-bool sink_may_trace(struct session *session, pid_t pid);
-
-/* Has the session read a process's threads and mappings from /proc: after attaching to it, or after losing sideband. */
-void sink_running_process(struct session *session, pid_t pid);
-
-/*
- * In full mode, false means that the output is too far behind and nothing was taken: leave the bytes in the ring and
- * stop watching it until the next drain(). Always true during snapshot() and the last drain().
- */
-bool sink_trace(struct session *session, const struct trace_piece *piece);
-
-/* Comes before the piece that follows it or holds its position. In snapshot mode, only during snapshot(). */
-void sink_loss(struct session *session, const struct trace_record_loss *loss);
-
-/* Every ring has been drained up to the same moment, so that a live reader may decode what it has. */
-void sink_round(struct session *session);
-
-void sink_jit(struct session *session, const struct trace_record_jit *jit, const void *bytes, size_t size);
-void sink_filter(struct session *session, const struct trace_record_filter *filter);
-void sink_untraced(struct session *session, pid_t pid, const char *path, const char *reason);
-
-/* One line for the user, such as that the rings were made smaller. */
-void sink_notice(struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
-
-/* The kernel would not lock as much memory as was wanted: tells the user which sessions could give some back. */
-void sink_short_of_memory(struct session *session);
-
-/* No traced process is left. It may happen again after another attach(). */
-void sink_idle(struct session *session);
-
-/*
- * In the next three, `time` is on the sideband's clock, with 0 for now. `blocked` is the thread's signal mask, bit 0
- * for signal 1, or 0 when unknown: it shows whether the thread is still in the handler of an earlier fault.
- */
-
-/* A core-dumping signal is being delivered. A source that can holds the thread back until this returns. */
-struct process_fault {
-	uint64_t time;
-	pid_t pid, tid;
-	int signal, code;
-	bool handled;
-	uint64_t ip;
-	uint64_t address; /* ignored unless code > 0 */
-	uint64_t blocked;
-};
-void sink_fault(struct session *session, const struct process_fault *fault);
-
-/* A process has ended, and all of its trace is in the rings. Telling twice does no harm. */
-struct process_exit {
-	uint64_t time;
-	pid_t pid;
-	int status; /* as wait() gives it */
-	uint64_t blocked;
-};
-void sink_exit(struct session *session, const struct process_exit *exit);
-
-struct probe_hit {
-	uint64_t time;
-	size_t probe; /* its index in set_probes() */
-	pid_t pid, tid;
-	uint64_t ip;
-	uint64_t duration;
-};
-void sink_probe(struct session *session, const struct probe_hit *hit);

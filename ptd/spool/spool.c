@@ -8,16 +8,19 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/error.h"
-#include "ptd/log.h"
-#include "ptd/process.h"
-#include "ptd/session/settings.h"
+#include "base/process.h"
+#include "protocol/settings.h"
+#include "ptd/spool/store.h"
+#include "ptd/system/log.h"
 
 #define TIME_FORMAT "%Y%m%d-%H%M%S"
 #define TIME_SHAPE "YYYYMMDD-HHMMSS.mmm"
 #define TRACE_SUFFIX ".bin"
-#define DRAFT_SUFFIX ".part" /* after the name to come */
+#define DRAFT_SUFFIX ".part" /* added to a trace's name while it is written */
 #define FULL_MODE_TRIGGER "full"
+#define NOTES_FOLDER ".notes"
 
 enum {
 	FOLDER_MODE = 0711, /* an owner can open a trace by its name, and nobody else learns the names */
@@ -37,16 +40,9 @@ struct spool {
 DEFINE_CLEANUP(DIR *, closedir)
 DEFINE_CLEANUP(struct spool *, spool_close)
 
-static void listing_free(struct spool_listing *listing)
+void spool_listing_clear(struct spool_listing *listing)
 {
 	VEC_FREE(&listing->entries);
-}
-
-static uint64_t realtime_ns(void)
-{
-	struct timespec now;
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
 }
 
 static bool cut_suffix(char *text, const char *suffix)
@@ -58,7 +54,7 @@ static bool cut_suffix(char *text, const char *suffix)
 	return true;
 }
 
-/* From the right, since a session's name may hold dots. False for a name that is not ours. */
+/* Parses from the right, since a session's name may hold dots. False for a name that is not ours. */
 static bool parse_name(const char *name, struct spool_entry *entry)
 {
 	char *text = entry->session;
@@ -79,6 +75,34 @@ static bool parse_name(const char *name, struct spool_entry *entry)
 	return check_session_name(text, NULL) == 0;
 }
 
+static struct store notes_of(const struct spool *spool)
+{
+	return (struct store){ spool->fd, NOTES_FOLDER };
+}
+
+struct trace_note spool_note(const struct spool *spool, const char *name)
+{
+	AUTO(json_object_putp) struct json_object *json = store_read(notes_of(spool), name);
+	struct trace_note note = { .is_sent = get_flag(json, "sent"),
+				   .repeats = get_number(json, "repeats"),
+				   .bystanders = get_number(json, "bystanders") };
+	snprintf(note.signature, sizeof(note.signature), "%s", get_text(json, "signature") ?: "");
+	return note;
+}
+
+void spool_set_note(const struct spool *spool, const char *name, const struct trace_note *note)
+{
+	AUTO(json_object_putp) struct json_object *json = json_object_new_object();
+	struct ptbuf_error error;
+
+	put_untrusted(json, "signature", note->signature);
+	put_flag(json, "sent", note->is_sent);
+	put_number(json, "repeats", note->repeats);
+	put_number(json, "bystanders", note->bystanders);
+	if (store_write(notes_of(spool), name, json, false, &error) < 0)
+		log_line(LOG_WARNING, "%s", error.message);
+}
+
 static int compare_times(const void *a, const void *b)
 {
 	const struct spool_entry *left = a, *right = b;
@@ -92,7 +116,7 @@ static int list_files(const struct spool *spool, bool drafts, struct spool_listi
 	if (!folder)
 		return FAIL_ERRNO(error, "cannot read %s", spool->path);
 
-	AUTO(listing_free) struct spool_listing listing = { 0 };
+	AUTO(spool_listing_clear) struct spool_listing listing = { 0 };
 	for (struct dirent *file; (file = readdir(folder));) {
 		struct stat status;
 		if (fstatat(spool->fd, file->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
@@ -109,7 +133,12 @@ static int list_files(const struct spool *spool, bool drafts, struct spool_listi
 
 int spool_list(const struct spool *spool, struct spool_listing *ret, struct ptbuf_error *error)
 {
-	return list_files(spool, false, ret, error);
+	int r = list_files(spool, false, ret, error);
+	if (r < 0)
+		return r;
+	VEC_FOREACH(entry, &ret->entries)
+		entry->note = spool_note(spool, entry->name);
+	return 0;
 }
 
 struct draft_name {
@@ -123,8 +152,20 @@ static struct draft_name draft_name(const char *name)
 	return draft;
 }
 
+bool spool_holds(const struct spool *spool, const char *name)
+{
+	/* In this order, since another thread may rename the draft at any moment. */
+	return faccessat(spool->fd, draft_name(name).text, F_OK, 0) == 0 || faccessat(spool->fd, name, F_OK, 0) == 0;
+}
+
+static void remove_note_if_stale(void *context, const char *name)
+{
+	if (!spool_holds(context, name))
+		store_remove(notes_of(context), name);
+}
+
 /* A full-mode trace is valid up to its last flush, so it is worth keeping. Half a snapshot is not. */
-static void settle_draft(const struct spool *spool, const char *name)
+static void keep_or_remove_draft(const struct spool *spool, const char *name)
 {
 	struct draft_name draft = draft_name(name);
 	struct spool_entry entry;
@@ -161,16 +202,16 @@ static int compare_sessions_then_times(const void *a, const void *b)
 	return compare_sessions(a, b) ?: compare_times(a, b);
 }
 
-struct group {
+struct entry_run {
 	struct spool_entry *first, *end;
 };
 
 /* Among runs of entries that `compare` finds equal, the one that takes the most; of equals, that with the oldest. */
-static struct group heaviest(struct group all, int (*compare)(const void *, const void *), bool by_size)
+static struct entry_run heaviest(struct entry_run all, int (*compare)(const void *, const void *), bool by_size)
 {
-	struct group best = all;
+	struct entry_run best = all;
 	uint64_t best_weight = 0, best_time = UINT64_MAX;
-	for (struct group run = { all.first, all.first }; run.first < all.end; run.first = run.end) {
+	for (struct entry_run run = { all.first, all.first }; run.first < all.end; run.first = run.end) {
 		uint64_t weight = 0, time = UINT64_MAX;
 		for (; run.end < all.end && compare(run.first, run.end) == 0; run.end++) {
 			weight += by_size ? run.end->bytes : 1;
@@ -185,7 +226,26 @@ static struct group heaviest(struct group all, int (*compare)(const void *, cons
 	return best;
 }
 
-/* First by user and then by session, so that neither a crash loop nor many session names can push the others out. */
+static bool are_alike(const struct spool_entry *a, const struct spool_entry *b)
+{
+	return strcmp(a->trigger, b->trigger) == 0 && a->note.is_sent == b->note.is_sent &&
+	       strcmp(a->note.signature, b->note.signature) == 0;
+}
+
+/* A session's oldest trace that has a later one like it, so that one bug's crashes do not push out another's. */
+static struct spool_entry *most_dispensable(struct entry_run traces, const struct spool_entry *newest)
+{
+	for (struct spool_entry *entry = traces.first; entry < traces.end; entry++) {
+		if (compare_sessions(entry, newest) == 0 && are_alike(entry, newest))
+			return entry;
+		for (const struct spool_entry *later = entry + 1; later < traces.end; later++)
+			if (are_alike(entry, later))
+				return entry;
+	}
+	return traces.first;
+}
+
+/* Removes from the user, and then the session, that takes the most: a crash loop cannot push out the others. */
 static void make_room(struct spool *spool, struct spool_listing *listing)
 {
 	const struct config *config = spool->config;
@@ -199,9 +259,9 @@ static void make_room(struct spool *spool, struct spool_listing *listing)
 		bool too_large = config->spool_max_size && bytes > config->spool_max_size;
 		if (!too_large && (!config->spool_max_files || listing->entries.count < config->spool_max_files))
 			break;
-		struct group all = { listing->entries.items, listing->entries.items + listing->entries.count };
-		struct spool_entry *victim =
-			heaviest(heaviest(all, compare_owners, too_large), compare_sessions, too_large).first;
+		struct entry_run all = { listing->entries.items, listing->entries.items + listing->entries.count };
+		struct spool_entry *victim = most_dispensable(
+			heaviest(heaviest(all, compare_owners, too_large), compare_sessions, too_large), &newest);
 		remove_trace(spool, victim, too_large ? "spool-max-size" : "spool-max-files");
 		bytes -= victim->bytes;
 		memmove(victim, victim + 1, (all.end - victim - 1) * sizeof(*victim));
@@ -212,12 +272,12 @@ static void make_room(struct spool *spool, struct spool_listing *listing)
 
 void spool_trim(struct spool *spool)
 {
-	AUTO(listing_free) struct spool_listing listing = { 0 };
+	AUTO(spool_listing_clear) struct spool_listing listing = { 0 };
 	struct ptbuf_error error;
 	if (spool_list(spool, &listing, &error) < 0)
 		log_line(LOG_WARNING, "%s", error.message);
 
-	uint64_t now = realtime_ns(), max_age = spool->config->spool_max_age;
+	uint64_t now = clock_ns(CLOCK_REALTIME), max_age = spool->config->spool_max_age;
 	size_t kept = 0;
 	VEC_FOREACH(entry, &listing.entries) {
 		if (max_age && entry->time < now && now - entry->time >= max_age)
@@ -227,10 +287,12 @@ void spool_trim(struct spool *spool)
 	}
 	listing.entries.count = kept;
 	sd_event_source_set_enabled(spool->age_timer, kept && max_age ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
-	if (!kept)
-		return;
-	sd_event_source_set_time(spool->age_timer, listing.entries.items[0].time / NS_PER_US + max_age / NS_PER_US + 1);
-	make_room(spool, &listing);
+	if (kept) {
+		sd_event_source_set_time(spool->age_timer,
+					 listing.entries.items[0].time / NS_PER_US + max_age / NS_PER_US + 1);
+		make_room(spool, &listing);
+	}
+	store_visit(notes_of(spool), remove_note_if_stale, spool);
 }
 
 static int on_age_timer(UNUSED sd_event_source *timer, UNUSED uint64_t now, void *context)
@@ -239,7 +301,7 @@ static int on_age_timer(UNUSED sd_event_source *timer, UNUSED uint64_t now, void
 	return 0;
 }
 
-/* Whatever goes wrong here shows when the folder is opened, unless it is the folder's own creation. */
+/* As mkdir -p. A parent that cannot be made shows as the failure of the last mkdir(). */
 static int make_folder(const char *path, struct ptbuf_error *error)
 {
 	AUTO(freep) char *parent = strdup(path);
@@ -258,6 +320,32 @@ static int make_folder(const char *path, struct ptbuf_error *error)
 	return 0;
 }
 
+static bool holds_only_traces(const struct spool *spool)
+{
+	AUTO(closedirp) DIR *folder = opendir(own_fd_path(spool->fd).text);
+	struct spool_entry entry;
+	for (struct dirent *file; folder && (file = readdir(folder));) {
+		cut_suffix(file->d_name, DRAFT_SUFFIX);
+		if (file->d_name[0] != '.' && strcmp(file->d_name, "lost+found") != 0 &&
+		    !parse_name(file->d_name, &entry))
+			return false;
+	}
+	return folder;
+}
+
+/* The names tell who runs what, and when it crashed. A folder that also serves some other purpose is left as it is. */
+static void hide_names(const struct spool *spool)
+{
+	struct stat status;
+	if (fstat(spool->fd, &status) < 0 || !(status.st_mode & S_IROTH))
+		return;
+	if (status.st_mode & S_ISVTX || !holds_only_traces(spool) ||
+	    fchmod(spool->fd, status.st_mode & ALLPERMS & ~(S_IRGRP | S_IROTH)) < 0)
+		log_line(LOG_WARNING,
+			 "every user can list the traces in %s: give ptd a folder of its own, with mode %o",
+			 spool->path, FOLDER_MODE);
+}
+
 int spool_open(sd_event *loop, const char *path, const struct config *config, struct spool **ret,
 	       struct ptbuf_error *error)
 {
@@ -273,16 +361,17 @@ int spool_open(sd_event *loop, const char *path, const struct config *config, st
 	if (flock(spool->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
 		return FAIL(error, -EBUSY, "another ptd is using the spool %s: stop it, or give this one --spool DIR",
 			    path);
+	hide_names(spool);
 	r = sd_event_add_time(loop, &spool->age_timer, CLOCK_REALTIME, UINT64_MAX, 0, on_age_timer, spool);
 	if (r < 0)
 		return FAIL(error, r, "cannot set a timer: %s", strerror(-r));
 
-	AUTO(listing_free) struct spool_listing drafts = { 0 };
+	AUTO(spool_listing_clear) struct spool_listing drafts = { 0 };
 	r = list_files(spool, true, &drafts, error);
 	if (r < 0)
 		return r;
 	VEC_FOREACH(draft, &drafts.entries)
-		settle_draft(spool, draft->name);
+		keep_or_remove_draft(spool, draft->name);
 	spool_trim(spool);
 	*ret = TAKE(spool);
 	return 0;
@@ -317,7 +406,7 @@ static const char *name_of(const struct spool_draft *draft)
 static int choose_name(struct spool *spool, const char *session, const char *trigger, struct spool_draft *draft,
 		       struct ptbuf_error *error)
 {
-	uint64_t now_ms = realtime_ns() / NS_PER_MS;
+	uint64_t now_ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
 	bool clock_went_back = spool->last_named_ms > now_ms + MS_PER_S;
 	uint64_t ms = clock_went_back ? now_ms : MAX(now_ms, spool->last_named_ms + 1);
 	for (;; ms++) {
@@ -370,6 +459,6 @@ void spool_end(struct spool *spool, struct spool_draft *draft)
 	if (draft->fd < 0)
 		return;
 	close(TAKE_FD(draft->fd));
-	settle_draft(spool, name_of(draft));
+	keep_or_remove_draft(spool, name_of(draft));
 	spool_trim(spool);
 }

@@ -8,7 +8,7 @@
 #include <limits.h>
 #include <systemd/sd-event.h>
 
-#include "ptd/config.h"
+#include "ptd/config/config.h"
 
 struct spool;
 
@@ -21,7 +21,7 @@ int spool_open(sd_event *loop, const char *path, const struct config *config, st
 void spool_close(struct spool *spool);
 int spool_folder_fd(const struct spool *spool);
 
-/* A trace being written. */
+/* A trace being written, under a temporary name. */
 struct spool_draft {
 	int fd;              /* an empty file, open for reading and writing */
 	char path[PATH_MAX]; /* absolute: what it will be called */
@@ -39,20 +39,42 @@ void spool_end(struct spool *spool, struct spool_draft *draft);
 
 /*
  * Applies the limits, as spool_end() and a timer for the age also do. Room is made at the cost of the session that
- * takes the most, and the newest trace always stays.
+ * takes the most, and of its traces one that has a later like it goes first. The newest trace always stays.
  */
 void spool_trim(struct spool *spool);
+
+/* Whether there is a trace or a draft of that name. */
+bool spool_holds(const struct spool *spool, const char *name);
+
+enum {
+	SIGNATURE_SIZE = 256
+};
+
+/* What ptd knows of a trace besides its name. It is kept in a file of its own, which goes when the trace does. */
+struct trace_note {
+	char signature[SIGNATURE_SIZE]; /* of its crash, as ptdecode reported it; or empty */
+	bool is_sent;                   /* the crash was a signal from outside, not a fault */
+	uint64_t repeats, bystanders;   /* crashes that were held back in its favour */
+};
+
+/* All zeroes for a trace that has none. */
+struct trace_note spool_note(const struct spool *spool, const char *name);
+
+/* `name` may also be a draft's. A failure is logged. */
+void spool_set_note(const struct spool *spool, const char *name, const struct trace_note *note);
 
 struct spool_entry {
 	char name[NAME_MAX + 1], session[NAME_MAX + 1], trigger[16];
 	uid_t owner;
 	uint64_t bytes;
 	uint64_t time; /* nanoseconds since 1970 */
+	struct trace_note note;
 };
 
 struct spool_listing {
-	VEC(struct spool_entry) entries; /* oldest first; the caller frees them */
+	VEC(struct spool_entry) entries; /* oldest first */
 };
 
+void spool_listing_clear(struct spool_listing *listing);
 int spool_list(const struct spool *spool, struct spool_listing *ret, struct ptbuf_error *error);
 const char *spool_path(const struct spool *spool); /* absolute */

@@ -8,7 +8,7 @@
 
 #include "base/cleanup.h"
 #include "base/error.h"
-#include "ptd/trigger/tasks.h"
+#include "ptd/system/pid_list.h"
 
 static struct perf_event_attr attr_for(uint64_t address)
 {
@@ -30,7 +30,7 @@ int breakpoint_open(struct breakpoint *breakpoint, pid_t pid, uint64_t address, 
 {
 	struct perf_event_attr attr = attr_for(address);
 	AUTO(pid_list_free) struct pid_list threads = { 0 };
-	if (!task_list_threads(pid, &threads))
+	if (!pid_list_add_threads(&threads, pid))
 		return FAIL_NO_MEMORY(error);
 
 	breakpoint->address = address;

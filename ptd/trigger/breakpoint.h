@@ -5,8 +5,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "base/error.h"
 #include "base/vec.h"
-#include "libptbuf/ptbuf.h"
 
 enum {
 	BREAKPOINTS_PER_THREAD = 4
@@ -14,7 +14,7 @@ enum {
 
 /* All zeroes is a closed one. */
 struct breakpoint {
-	uint64_t address; /* 0 while it is held in reserve */
+	uint64_t address; /* 0 while it is disabled, and waiting for breakpoint_move() */
 	VEC(int) events;
 };
 

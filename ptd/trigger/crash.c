@@ -3,13 +3,16 @@
 
 #include "base/cleanup.h"
 #include "base/error.h"
+#include "base/signals.h"
 #include "base/vec.h"
+#include "ptd/system/pid_list.h"
 #include "ptd/trigger/bpf/events.h"
-#include "ptd/trigger/program.h"
-#include "ptd/trigger/tasks.h"
+#include "ptd/trigger/loader.h"
+
+_Static_assert(REPORTED_SIGNALS == CORE_DUMPING_SIGNALS, "the BPF program reports the signals that dump core");
 
 struct crash_monitor {
-	struct program program;
+	struct loaded_program program;
 	struct crash_settings settings;
 	VEC(struct bpf_link *) links;
 	struct crash_watcher *watchers[CRASH_WATCHERS_MAX];
@@ -41,10 +44,12 @@ static void tell_watcher(const struct crash_watcher *watcher, const struct crash
 					       .ip = event->ip,
 					       .address = event->address,
 					       .blocked = event->blocked };
-		watcher->callbacks.fault(watcher->userdata, &fault, program_age(event->time));
+		/* In a siginfo, si_pid shares its place with si_addr. */
+		fault.sender = signal_has_sender(event->code) ? (pid_t)event->address : 0;
+		watcher->callbacks.fault(watcher->userdata, &fault, loader_age(event->time));
 	} else {
 		struct process_exit exit = { .pid = event->pid, .status = event->status, .blocked = event->blocked };
-		watcher->callbacks.exit(watcher->userdata, &exit, program_age(event->time));
+		watcher->callbacks.exit(watcher->userdata, &exit, loader_age(event->time));
 	}
 }
 
@@ -64,11 +69,11 @@ int crash_monitor_new(sd_event *loop, struct crash_monitor **ret, struct ptbuf_e
 	AUTO(crash_monitor_freep) struct crash_monitor *monitor = calloc(1, sizeof(*monitor));
 	if (!monitor)
 		return FAIL_NO_MEMORY(error);
-	int r = program_open(&monitor->program, PROGRAM_CRASH, loop, on_event, monitor, error);
+	int r = loader_open(&monitor->program, PROGRAM_CRASH, loop, on_event, monitor, error);
 	if (r < 0)
 		return r;
 	monitor->settings.pid_namespace = monitor->program.pid_namespace;
-	r = program_configure(&monitor->program, &monitor->settings, error);
+	r = loader_configure(&monitor->program, &monitor->settings, error);
 	if (r < 0)
 		return r;
 
@@ -90,19 +95,19 @@ void crash_monitor_free(struct crash_monitor *monitor)
 	VEC_FOREACH(link, &monitor->links)
 		bpf_link__destroy(*link);
 	VEC_FREE(&monitor->links);
-	program_close(&monitor->program);
+	loader_close(&monitor->program);
 	free(monitor);
 }
 
 void crash_monitor_flush(struct crash_monitor *monitor)
 {
-	program_flush(&monitor->program);
+	loader_flush(&monitor->program);
 }
 
 /* Takes a watcher's bit from every process. */
 static void unwatch_processes(const struct crash_watcher *watcher)
 {
-	int map = program_map(&watcher->monitor->program, "watched");
+	int map = loader_map(&watcher->monitor->program, "watched");
 	pid_t pid, next;
 	for (int r = bpf_map_get_next_key(map, NULL, &next); r == 0;) {
 		uint64_t watchers;
@@ -130,7 +135,7 @@ int crash_watcher_new(struct crash_monitor *monitor, const struct crash_callback
 	struct crash_watcher *watcher = malloc(sizeof(*watcher));
 	if (!watcher)
 		return FAIL_NO_MEMORY(error);
-	*watcher = (struct crash_watcher){ monitor, slot, program_age(0), *callbacks, userdata };
+	*watcher = (struct crash_watcher){ monitor, slot, loader_age(0), *callbacks, userdata };
 	/* A fork may have copied the last owner's bit just as that was being taken away. */
 	unwatch_processes(watcher);
 	*ret = monitor->watchers[slot] = watcher;
@@ -144,8 +149,8 @@ void crash_watcher_free(struct crash_watcher *watcher)
 	struct crash_monitor *monitor = watcher->monitor;
 	monitor->settings.cgroup_watchers &= ~bit_of(watcher);
 	monitor->settings.global_watchers &= ~bit_of(watcher);
-	program_configure(&monitor->program, &monitor->settings, NULL);
-	bpf_map_delete_elem(program_map(&monitor->program, "cgroups"), &watcher->slot);
+	loader_configure(&monitor->program, &monitor->settings, NULL);
+	bpf_map_delete_elem(loader_map(&monitor->program, "cgroups"), &watcher->slot);
 	unwatch_processes(watcher);
 	monitor->watchers[watcher->slot] = NULL;
 	free(watcher);
@@ -153,14 +158,14 @@ void crash_watcher_free(struct crash_watcher *watcher)
 
 static int watch_one(const struct crash_watcher *watcher, pid_t pid, struct ptbuf_error *error)
 {
-	int map = program_map(&watcher->monitor->program, "watched");
+	int map = loader_map(&watcher->monitor->program, "watched");
 	uint64_t watchers = 0;
 	bpf_map_lookup_elem(map, &pid, &watchers);
 	watchers |= bit_of(watcher);
 	if (bpf_map_update_elem(map, &pid, &watchers, BPF_ANY) < 0)
 		return FAIL_ERRNO(error, "cannot watch process %d for crashes", pid);
-	/* Only an exit takes a pid out of the map, and the next process to have it is none of our business. */
-	if (task_has_ended(pid))
+	/* If it has already exited, nothing else would remove its entry, and a later process could reuse the pid. */
+	if (pid_has_ended(pid))
 		bpf_map_delete_elem(map, &pid);
 	return 0;
 }
@@ -175,7 +180,7 @@ int crash_watch_process(struct crash_watcher *watcher, pid_t pid, struct ptbuf_e
 		int r = watch_one(watcher, family.pids.items[i], error);
 		if (r < 0)
 			return r;
-		if (!task_list_children(family.pids.items[i], &family))
+		if (!pid_list_add_children(&family, family.pids.items[i]))
 			return FAIL_NO_MEMORY(error);
 	}
 	return 0;
@@ -184,14 +189,14 @@ int crash_watch_process(struct crash_watcher *watcher, pid_t pid, struct ptbuf_e
 int crash_watch_cgroup(struct crash_watcher *watcher, int cgroup_fd, struct ptbuf_error *error)
 {
 	struct crash_monitor *monitor = watcher->monitor;
-	if (bpf_map_update_elem(program_map(&monitor->program, "cgroups"), &watcher->slot, &cgroup_fd, BPF_ANY) < 0)
+	if (bpf_map_update_elem(loader_map(&monitor->program, "cgroups"), &watcher->slot, &cgroup_fd, BPF_ANY) < 0)
 		return FAIL_ERRNO(error, "cannot watch the cgroup for crashes");
 	monitor->settings.cgroup_watchers |= bit_of(watcher);
-	return program_configure(&monitor->program, &monitor->settings, error);
+	return loader_configure(&monitor->program, &monitor->settings, error);
 }
 
 int crash_watch_all(struct crash_watcher *watcher, struct ptbuf_error *error)
 {
 	watcher->monitor->settings.global_watchers |= bit_of(watcher);
-	return program_configure(&watcher->monitor->program, &watcher->monitor->settings, error);
+	return loader_configure(&watcher->monitor->program, &watcher->monitor->settings, error);
 }

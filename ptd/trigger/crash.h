@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Tells of faults and exits of processes that are not our children, from a BPF program on the kernel's tracepoints.
- * Nothing waits for the news: by the time it arrives the process may be gone. Only watched processes cause a wake-up.
+ * The process does not wait, so it may be gone by the time of the callback. Only watched processes cause a wake-up.
  */
 #pragma once
 

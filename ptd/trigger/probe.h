@@ -13,7 +13,7 @@
 struct probe_callbacks {
 	/* `time` is 0 in the hit; it happened `age` nanoseconds ago. A probe does not fire again until this returns. */
 	void (*hit)(void *userdata, const struct probe_hit *hit, uint64_t age);
-	/* Passes all waiting sideband to probe_watcher_sideband(): a process is being held until it has. */
+	/* Passes all waiting sideband to probe_watcher_sideband(): a process is stopped until it has. */
 	void (*drain)(void *userdata);
 	/* One line for the user, such as that a debugger has taken a process's breakpoints. */
 	void (*notice)(void *userdata, const char *message);
@@ -31,7 +31,7 @@ void probe_watcher_free(struct probe_watcher *watcher);
 void probe_watcher_sideband(struct probe_watcher *watcher, const struct perf_event_header *record);
 
 /*
- * For a process that is about to exec: holds it through ptrace as it maps its files, so that even its first call is
+ * For a process that is about to exec: stops it through ptrace as it maps its files, so that even its first call is
  * seen. Where ptrace is refused, the breakpoints come a wake-up later. SIGCHLD must be blocked.
  */
 void probe_watcher_expect_exec(struct probe_watcher *watcher, pid_t pid);

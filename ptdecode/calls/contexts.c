@@ -51,13 +51,14 @@ void saved_stacks_free(saved_stack_list *list)
 	VEC_FREE(list);
 }
 
-void park_context(struct stacks *stacks)
+void suspend_context(struct stacks *stacks)
 {
-	struct thread_state *thread = stacks->current;
-	save(stacks, &thread->parked);
+	struct tracked_thread *thread = stacks->current;
+	save(stacks, &thread->suspended);
 	pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
 	thread->first_callers_closed = true;
 	thread->frames_undecided = 0;
+	thread->go.follows_start = false;
 }
 
 static bool same_functions(const frame_list *a, const frame_list *b)
@@ -70,40 +71,43 @@ static bool same_functions(const frame_list *a, const frame_list *b)
 	return true;
 }
 
-enum match {
+enum context_match {
 	MATCH_NONE,
 	MATCH_ONE, /* or several that are alike */
 	MATCH_SEVERAL,
 };
 
-/* Looks for parked stacks in which the `nth` frame from the top, counting from 1, returns to `address`. */
-static enum match find_parked(const saved_stack_list *parked, size_t nth, uint64_t address, size_t *ret_index)
+/* Looks for suspended stacks in which the `nth` frame from the top, counting from 1, returns to `address`. */
+static enum context_match find_suspended(const saved_stack_list *suspended, size_t nth, uint64_t address,
+					 size_t *ret_index)
 {
-	enum match match = MATCH_NONE;
-	for (size_t i = 0; i < parked->count; i++) {
-		const frame_list *frames = &parked->items[i].frames;
+	enum context_match match = MATCH_NONE;
+	for (size_t i = 0; i < suspended->count; i++) {
+		const frame_list *frames = &suspended->items[i].frames;
 		if (frames->count <= nth + FIRST_FRAME || frames->items[frames->count - nth].return_address != address)
 			continue;
 		if (match == MATCH_NONE)
 			*ret_index = i;
-		else if (!same_functions(frames, &parked->items[*ret_index].frames))
+		else if (!same_functions(frames, &suspended->items[*ret_index].frames))
 			return MATCH_SEVERAL;
 		match = MATCH_ONE;
 	}
 	return match;
 }
 
-static bool resume_parked(struct stacks *stacks, const struct transfer *transfer, size_t nth)
+static bool resume_suspended(struct stacks *stacks, const struct transfer *transfer, size_t nth)
 {
-	struct thread_state *thread = stacks->current;
+	struct tracked_thread *thread = stacks->current;
 	size_t index = 0;
-	enum match match = transfer->to_function ? find_parked(&thread->parked, nth, transfer->to, &index) : MATCH_NONE;
+	enum context_match match =
+		transfer->to_function ? find_suspended(&thread->suspended, nth, transfer->to, &index) : MATCH_NONE;
 	if (match == MATCH_NONE)
 		return false;
 
-	struct saved_stack saved = match == MATCH_ONE ? take_saved(&thread->parked, index) : (struct saved_stack){ 0 };
+	struct saved_stack saved =
+		match == MATCH_ONE ? take_saved(&thread->suspended, index) : (struct saved_stack){ 0 };
 	if (nth == 1)
-		park_context(stacks);
+		suspend_context(stacks);
 	pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
 	if (match == MATCH_ONE)
 		restore(stacks, saved, nth);
@@ -113,15 +117,15 @@ static bool resume_parked(struct stacks *stacks, const struct transfer *transfer
 	return true;
 }
 
-bool switch_to_parked(struct stacks *stacks, const struct transfer *transfer)
+bool switch_to_suspended(struct stacks *stacks, const struct transfer *transfer)
 {
-	return resume_parked(stacks, transfer, 1);
+	return resume_suspended(stacks, transfer, 1);
 }
 
 bool identify_context(struct stacks *stacks, const struct transfer *transfer)
 {
 	size_t returned = TAKE_AND_SET(stacks->current->frames_undecided, 0);
-	return returned && resume_parked(stacks, transfer, returned + 1);
+	return returned && resume_suspended(stacks, transfer, returned + 1);
 }
 
 void save_fork(struct stacks *stacks)

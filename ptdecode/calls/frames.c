@@ -52,27 +52,32 @@ bool make_room_for_frame(struct stacks *stacks)
 }
 
 /* The unwinder's last phase visits each frame up to the one that it lands in, which tells recursive frames apart. */
-static void count_unwind_step(struct thread_state *thread)
+static void count_unwind_step(struct tracked_thread *thread)
 {
 	const frame_list *frames = &thread->stack.frames;
-	for (size_t i = frames->count - 1; i > FIRST_FRAME && frames->count - i <= MAX_UNWINDER_DEPTH; i--) {
+	for (size_t i = frames->count; i > FIRST_FRAME && frames->count - i < MAX_UNWINDER_DEPTH; i--) {
 		if (frames->items[i - 1].role != ROLE_UNWIND)
 			continue;
-		if (thread->unwind_phase != frames->items[i].start_instructions)
+		uint64_t phase = i < frames->count ? frames->items[i].start_instructions : thread->stack.instructions;
+		if (TAKE_AND_SET(thread->unwind_phase, phase) != phase)
 			thread->unwind_steps = 0;
-		thread->unwind_phase = frames->items[i].start_instructions;
 		thread->unwind_steps++;
 		return;
 	}
 }
 
-void note_role(struct stacks *stacks)
+enum function_role note_role(struct stacks *stacks, const struct function *function)
 {
-	struct frame *top = top_of(stacks);
-	if (top->role == ROLE_SETJMP)
-		top[-1].called_setjmp = true;
-	else if (top->role == ROLE_UNWIND_STEP)
+	enum function_role role = role_of(stacks, function);
+	if (role == ROLE_SETJMP) {
+		top_of(stacks)->called_setjmp = true;
+		top_of(stacks)->is_indexed = false;
+	} else if (role == ROLE_UNWIND_STEP) {
 		count_unwind_step(stacks->current);
+	} else if (role == ROLE_GO_SCHEDULE) {
+		go_enter_scheduler(stacks);
+	}
+	return role;
 }
 
 void push_found(struct stacks *stacks, const struct function *function, uint64_t return_address)
@@ -125,43 +130,28 @@ void restart_in(struct stacks *stacks, const struct function *function)
 {
 	pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
 	stacks->current->first_callers_closed = true;
+	stacks->current->go.follows_start = false;
 	push_unknown_callers(stacks);
 	push_found(stacks, function, 0);
 }
 
-/* The thread is in `function`, and the trace does not show how it got there. */
 void relocate_to(struct stacks *stacks, const struct function *function)
 {
 	frame_list *frames = frames_of(stacks);
 	stacks->current->first_callers_closed = true;
 	stacks->current->frames_undecided = 0;
+	stacks->current->go.follows_start = false;
 
-	size_t index = find_function(frames, frames->count, function);
+	size_t index = find_function(stacks, frames->count, function);
 	if (index) {
 		land_in_frame(stacks, index, FRAME_LOST, true);
 	} else {
-		/* Only one such break stays on the stack, so that it does not grow with each gap. */
-		for (index = frames->count - 1; index > FIRST_FRAME; index--)
-			if (frames->items[index].origin == FRAME_UNKNOWN_CALLERS)
-				pop_frames_from(stacks, index + 1, FRAME_LOST);
+		/* At most one frame of unknown callers stays above the first, so that gaps do not grow the stack. */
+		for (index = frames->count;
+		     (index = find_frame(stacks, index, BY_UNKNOWN_CALLERS, true)) > FIRST_FRAME;)
+			pop_frames_from(stacks, index + 1, FRAME_LOST);
 		push_unknown_callers(stacks);
 		push_found(stacks, function, 0);
 	}
 	stacks->current->stack.frames_in_doubt = frames->count - 1;
-}
-
-size_t find_function(const frame_list *frames, size_t limit, const struct function *function)
-{
-	while (function && limit-- > FIRST_FRAME)
-		if (frames->items[limit].function == function)
-			return limit;
-	return 0;
-}
-
-size_t find_return_address(const frame_list *frames, uint64_t address)
-{
-	size_t index = frames->count - 1;
-	while (index && frames->items[index].return_address != address)
-		index--;
-	return address ? index : 0;
 }

@@ -4,6 +4,8 @@
 #include <errno.h>
 
 #include "base/table.h"
+#include "objfile/demangle.h"
+#include "ptdecode/image/lines.h"
 
 #define NO_NAMESPACE "(anonymous namespace)::"
 
@@ -11,26 +13,41 @@ enum {
 	OUTSIDE = -1 /* the level of a frame that is not within a call of the chosen function */
 };
 
-enum match {
+enum name_match {
 	MATCH_UNDECIDED,
 	MATCH_NO,
 	MATCH_YES,
 };
 
-bool function_has_name(const struct function *function, const char *name)
+static bool is_name_of(const char *full, const char *name)
 {
-	const char *full = function_name(function);
-	const char *symbol = function_symbol(function);
 	size_t length = strlen(name);
 	if (*name != '(' && strncmp(full, NO_NAMESPACE, strlen(NO_NAMESPACE)) == 0)
 		full += strlen(NO_NAMESPACE);
-	if (strncmp(full, name, length) == 0 && (!full[length] || full[length] == '(' || full[length] == '.'))
-		return true;
-	return symbol && function->kind != FUNCTION_PLT_STUB && strcmp(symbol, name) == 0;
+	return strncmp(full, name, length) == 0 && (!full[length] || full[length] == '(' || full[length] == '.');
 }
 
-/* 1 or 0, or a negative errno. */
-static int is_chosen(struct selector *selector, const struct function *function)
+bool function_has_name(const struct function *function, const char *name)
+{
+	const char *symbol = function_symbol(function);
+	if (is_name_of(function_name(function), name))
+		return true;
+	if (!symbol || function->kind == FUNCTION_PLT_STUB)
+		return false;
+	if (strcmp(symbol, name) == 0)
+		return true;
+
+	for (size_t i = 0; (symbol = function_alias(function, i)); i++) {
+		AUTO(freep) char *demangled = demangle_symbol(symbol, false);
+		if (strcmp(symbol, name) == 0 || is_name_of(demangled ?: symbol, name)) {
+			function_note_alias(function, name);
+			return true;
+		}
+	}
+	return false;
+}
+
+int selector_is_chosen(struct selector *selector, const struct function *function)
 {
 	if (!function)
 		return 0;
@@ -50,6 +67,47 @@ static bool qualifies(const struct call_selection *selection, const struct call_
 	       call_weight(stack, frame, selection->weighs_instructions) >= selection->min_weight;
 }
 
+/*
+ * Shows the observer a call that has already left the stack. For that moment the stack is as it was then, or as it is
+ * now if the call takes the place of tail calls that are too short to show.
+ */
+static int show_tail_caller(struct selector *selector, struct call_stack *stack, struct tail_caller *caller,
+			    enum frame_end end)
+{
+	const struct call_observer *observer = &selector->observer;
+	struct frame *frame = &stack->frames.items[caller->index];
+	struct frame present = TAKE_AND_SET(*frame, caller->frame);
+	size_t count = TAKE_AND_SET(stack->frames.count, caller->index + 1);
+	uint64_t time = stack->time, instructions = stack->instructions;
+	if (end == FRAME_REPLACED) {
+		stack->time = caller->jump_time;
+		stack->instructions = caller->jump_instructions;
+	}
+
+	int r = 0;
+	if (!TAKE_AND_SET(frame->announced, true) && observer->enter)
+		r = observer->enter(observer->context, stack, frame);
+	if (r >= 0 && observer->leave)
+		r = observer->leave(observer->context, stack, frame, end);
+	*frame = present;
+	stack->frames.count = count;
+	stack->time = time;
+	stack->instructions = instructions;
+	caller->frame.level = OUTSIDE; /* so that it is not shown again */
+	return r;
+}
+
+/* The calls that ended in a jump to `frame` have lasted longer than it has. */
+static int show_tail_callers(struct selector *selector, struct call_stack *stack, const struct frame *frame)
+{
+	struct tail_chain chain = tail_callers_of(&selector->waiting, stack, (size_t)(frame - stack->frames.items));
+	int r = 0;
+	for (size_t i = 0; r >= 0 && i < chain.count; i++)
+		if (chain.items[i].frame.level != OUTSIDE)
+			r = show_tail_caller(selector, stack, &chain.items[i], FRAME_REPLACED);
+	return r;
+}
+
 /* Announces the frames that qualify now. A caller qualifies no later than its callee. */
 static int announce(struct selector *selector, struct call_stack *stack)
 {
@@ -60,8 +118,10 @@ static int announce(struct selector *selector, struct call_stack *stack)
 
 	int r = 0;
 	for (; r >= 0 && frame <= top && qualifies(&selector->selection, stack, frame); frame++) {
+		if (frame->origin == FRAME_TAIL_CALLED && selector->selection.min_ns)
+			r = show_tail_callers(selector, stack, frame);
 		frame->announced = true;
-		if (selector->observer.enter)
+		if (r >= 0 && selector->observer.enter)
 			r = selector->observer.enter(selector->observer.context, stack, frame);
 	}
 	return r;
@@ -71,7 +131,7 @@ static int select_enter(void *context, struct call_stack *stack, struct frame *f
 {
 	struct selector *selector = context;
 	if (selector->selection.function) {
-		int chosen = is_chosen(selector, frame->function);
+		int chosen = selector_is_chosen(selector, frame->function);
 		if (chosen < 0)
 			return chosen;
 		chosen |= TAKE_AND_SET(selector->follows_tail_call, false);
@@ -80,12 +140,46 @@ static int select_enter(void *context, struct call_stack *stack, struct frame *f
 	return qualifies(&selector->selection, stack, frame) ? announce(selector, stack) : 0;
 }
 
+/* The innermost frame is too short to show, but calls that jumped to it may not be. The last of them stands for it. */
+static int end_tail_chain(struct selector *selector, struct call_stack *stack, enum frame_end end)
+{
+	struct frame *frame = VEC_LAST(&stack->frames);
+	struct tail_chain chain = tail_callers_of(&selector->waiting, stack, stack->frames.count - 1);
+	if (chain.count && chain.items->frame.level == OUTSIDE) {
+		/* The observer has seen the first of them jump, so it must see the return that ends that call. */
+		frame->announced = true;
+		int r = show_tail_callers(selector, stack, frame);
+		return r >= 0 && selector->observer.enter
+			       ? selector->observer.enter(selector->observer.context, stack, frame)
+			       : r;
+	}
+	for (; chain.count && !qualifies(&selector->selection, stack, &chain.items[chain.count - 1].frame);
+	     chain.count--)
+		frame->own_instructions += chain.items[chain.count - 1].frame.own_instructions;
+	if (!chain.count)
+		return 0;
+
+	chain.items[chain.count - 1].frame.own_instructions += TAKE_AND_SET(frame->own_instructions, 0);
+	int r = announce(selector, stack);
+	for (size_t i = 0; r >= 0 && i < chain.count; i++)
+		r = show_tail_caller(selector, stack, &chain.items[i], i + 1 < chain.count ? FRAME_REPLACED : end);
+	return r;
+}
+
 static int select_leave(void *context, struct call_stack *stack, struct frame *frame, enum frame_end end)
 {
 	struct selector *selector = context;
 	selector->follows_tail_call = end == FRAME_REPLACED && frame->level == 0;
 
 	int r = !frame->announced && qualifies(&selector->selection, stack, frame) ? announce(selector, stack) : 0;
+	if (r >= 0 && selector->selection.min_ns && frame->level != OUTSIDE) {
+		if (end == FRAME_REPLACED && (r = tail_callers_add(&selector->waiting, stack)) != 0)
+			return MIN(r, 0);
+		if (end != FRAME_REPLACED && !frame->announced)
+			r = end_tail_chain(selector, stack, end);
+		if (end != FRAME_REPLACED)
+			tail_callers_take(&selector->waiting, stack);
+	}
 	if (!frame->announced)
 		frame[-1].own_instructions += frame->own_instructions;
 	else if (r >= 0 && selector->observer.leave)
@@ -132,8 +226,29 @@ struct call_observer selector_observer(struct selector *selector)
 	return (struct call_observer){ selector, select_enter, select_leave, select_event };
 }
 
+static int select_whole_calls(void *context, struct call_stack *stack, const struct flow_calls *calls)
+{
+	struct selector *selector = context;
+	struct call_observer observer = selector_observer(selector);
+	return whole_calls_show(calls, stack, &observer, selector->selection.min_weight,
+				selector->selection.weighs_instructions);
+}
+
+struct whole_call_observer selector_whole_call_observer(struct selector *selector, struct whole_call_observer wanted)
+{
+	const struct call_selection *selection = &selector->selection;
+	if (selection->function || selection->depth || selection->min_ns || selection->from_time)
+		return (struct whole_call_observer){ 0 };
+	if (wanted.form && !wanted.calls) {
+		wanted.context = selector;
+		wanted.calls = select_whole_calls;
+	}
+	return wanted;
+}
+
 void selector_free(struct selector *selector)
 {
 	VEC_FREE(&selector->matches);
 	VEC_FREE(&selector->in_window);
+	tail_callers_free(&selector->waiting);
 }

@@ -5,13 +5,14 @@
  */
 #pragma once
 
-#include "ptdecode/calls/stack.h"
+#include "ptdecode/calls/tail_callers.h"
+#include "ptdecode/calls/whole_calls.h"
 
 /* All zeroes selects everything. */
 struct call_selection {
 	const char *function; /* only calls of this, and what they call */
 	uint32_t depth;       /* only this many levels */
-	uint64_t min_ns;
+	uint64_t min_ns;      /* with the call's tail calls */
 	uint64_t from_time;
 	uint64_t min_weight; /* see call_weight() */
 	bool weighs_instructions;
@@ -20,8 +21,9 @@ struct call_selection {
 struct selector {
 	struct call_selection selection;
 	struct call_observer observer;
-	VEC(uint8_t) matches; /* by function index */
-	VEC(bool) in_window;  /* by thread index */
+	VEC(uint8_t) matches;        /* by function index */
+	VEC(bool) in_window;         /* by thread index */
+	struct tail_callers waiting; /* under `min_ns`: their `leave` is put off until their duration is known */
 	bool follows_tail_call;
 	bool function_ran;
 };
@@ -33,9 +35,19 @@ static inline uint64_t call_weight(const struct call_stack *stack, const struct 
 	       (weighs_instructions ? stack->instructions - frame->start_instructions : 0);
 }
 
-/* Fill in the first two members and zero the rest. Returns the observer to give to stacks_new(). */
+/* Set `selection` and `observer` and zero the rest first. Returns the observer to give to stacks_new(). */
 struct call_observer selector_observer(struct selector *selector);
+
+/*
+ * What to give to stacks_observe_whole_calls(), which is all zeroes when the selection has to see every call. Where
+ * `wanted` is for FLOW_CALLS_TIMED and has no callbacks, the selector shows those calls to its observer.
+ */
+struct whole_call_observer selector_whole_call_observer(struct selector *selector, struct whole_call_observer wanted);
+
 void selector_free(struct selector *selector);
+
+/* Whether this is selection.function: 1 or 0, or a negative errno. It needs no observer. */
+int selector_is_chosen(struct selector *selector, const struct function *function);
 
 /* Whether `name` is the function's name or symbol, with or without its parameters or a suffix such as ".part.0". */
 bool function_has_name(const struct function *function, const char *name);

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Feeds the flow to the stacks: threads, the places where they stop and go on, and the common calls and returns. */
+#include "ptdecode/calls/tail_callers.h"
 #include "ptdecode/calls/tracker.h"
 
 enum {
-	PREFETCH_DISTANCE = 8 /* in hops */
+	PREFETCH_DISTANCE = 8 /* in transfers */
 };
 
 struct stacks *stacks_new(struct trace *trace, const struct call_observer *observer)
@@ -22,7 +23,9 @@ void stacks_free(struct stacks *stacks)
 			continue;
 		VEC_FREE(&(*thread)->stack.frames);
 		VEC_FREE(&(*thread)->first_callers);
-		saved_stacks_free(&(*thread)->parked);
+		saved_stacks_free(&(*thread)->suspended);
+		frame_index_free((*thread)->index);
+		VEC_FREE(&(*thread)->go.seen);
 		free(*thread);
 	}
 	VEC_FREE(&stacks->threads);
@@ -31,7 +34,7 @@ void stacks_free(struct stacks *stacks)
 	free(stacks);
 }
 
-static struct thread_state *state_of(const struct stacks *stacks, const struct trace_thread *thread)
+static struct tracked_thread *state_of(const struct stacks *stacks, const struct trace_thread *thread)
 {
 	return stacks && thread->index < stacks->threads.count ? stacks->threads.items[thread->index] : NULL;
 }
@@ -43,7 +46,7 @@ struct call_stack *stacks_current(const struct stacks *stacks)
 
 struct call_stack *stacks_of_thread(const struct stacks *stacks, const struct trace_thread *thread)
 {
-	struct thread_state *state = state_of(stacks, thread);
+	struct tracked_thread *state = state_of(stacks, thread);
 	return state ? &state->stack : NULL;
 }
 
@@ -69,10 +72,10 @@ bool stacks_saw_all_begin(const struct stacks *stacks)
 	return stacks->saw_launch && !is_overwritten(stacks, NULL);
 }
 
-static struct thread_state *add_thread(struct stacks *stacks, const struct flow_run *run)
+static struct tracked_thread *add_thread(struct stacks *stacks, const struct flow_run *run)
 {
-	struct thread_state **slot = TABLE_AT(&stacks->threads, run->thread->index);
-	AUTO(freep) struct thread_state *thread = calloc(1, sizeof(*thread));
+	struct tracked_thread **slot = TABLE_AT(&stacks->threads, run->thread->index);
+	AUTO(freep) struct tracked_thread *thread = calloc(1, sizeof(*thread));
 	if (!slot || !thread || !VEC_PUSH(&thread->stack.frames, (struct frame){ .level = -1, .role = ROLE_ORDINARY }))
 		return NULL;
 
@@ -83,19 +86,21 @@ static struct thread_state *add_thread(struct stacks *stacks, const struct flow_
 
 static void start_new_program(struct stacks *stacks, uint32_t exec_count)
 {
-	struct thread_state *thread = stacks->current;
+	struct tracked_thread *thread = stacks->current;
 	pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
-	saved_stacks_free(&thread->parked);
+	saved_stacks_free(&thread->suspended);
 	thread->exec_count = exec_count;
 	thread->first_callers_closed |= thread->begun;
 	thread->begun = false;
+	thread->kernel.first_frame = 0;
+	thread->go.follows_start = thread->go.is_in_turn = false;
 	thread->pending_function = NULL;
-	thread->stray_return = (struct transfer){ 0 };
+	thread->unresolved_return = (struct transfer){ 0 };
 }
 
 int stacks_run(struct stacks *stacks, const struct flow_run *run)
 {
-	struct thread_state *thread = state_of(stacks, run->thread) ?: add_thread(stacks, run);
+	struct tracked_thread *thread = state_of(stacks, run->thread) ?: add_thread(stacks, run);
 	if (!thread)
 		return -ENOMEM;
 
@@ -104,17 +109,27 @@ int stacks_run(struct stacks *stacks, const struct flow_run *run)
 		start_new_program(stacks, space_exec_count(run->space));
 	thread->stack.space = run->space;
 	thread->stack.stream = run->stream;
+	if (stacks->go_history)
+		go_note_run(stacks, run);
 	if (run->time > thread->stack.time)
 		return stacks_event(stacks, &(struct flow_event){ .type = FLOW_EVENT_TIME, .time = run->time });
 	return stacks->failure;
 }
 
-/* Symbols may not say so, but a program starts in the loader, and its threads where they first show. */
-static bool is_at_birth(struct stacks *stacks, const struct function *function)
+static bool program_has_run(const struct tracked_thread *thread)
 {
-	const struct thread_state *thread = stacks->current;
+	return thread->stack.instructions > thread->instructions_before_program;
+}
+
+/*
+ * Whether the thread is at its very first instruction, and so has no callers. Symbols may not say so, but a program
+ * starts in the loader, and once that was seen its other threads start where they first show.
+ */
+static bool is_at_thread_start(struct stacks *stacks, const struct function *function)
+{
+	const struct tracked_thread *thread = stacks->current;
 	if (!function || role_of(stacks, function) == ROLE_FORK ||
-	    (!thread->stack.instructions && is_overwritten(stacks, thread->stack.stream)))
+	    (!program_has_run(thread) && is_overwritten(stacks, thread->stack.stream)))
 		return false;
 	if (function_is_in_loader(function) || role_of(stacks, function) == ROLE_THREAD_START)
 		stacks->saw_launch |= thread->stack.thread->tid == thread->stack.thread->pid && !thread->stack.last_gap;
@@ -124,16 +139,16 @@ static bool is_at_birth(struct stacks *stacks, const struct function *function)
 /* The thread's first instruction is at `ip`. */
 static void begin(struct stacks *stacks, const struct function *function, uint64_t ip)
 {
-	struct thread_state *thread = stacks->current;
-	const struct thread_state *earlier =
-		thread->stack.instructions ? NULL : state_of(stacks->earlier, thread->stack.thread);
+	struct tracked_thread *thread = stacks->current;
+	const struct tracked_thread *earlier =
+		program_has_run(thread) ? NULL : state_of(stacks->earlier, thread->stack.thread);
 	size_t callers = earlier ? earlier->first_callers.count : 0;
 	const struct function *outermost = callers ? earlier->first_callers.items[callers - 1].function : function;
 
 	thread->begun = true;
 	if (inherit_fork(stacks, ip))
 		return;
-	if (!is_at_birth(stacks, function) && role_of(stacks, outermost) != ROLE_THREAD_START)
+	if (!is_at_thread_start(stacks, function) && role_of(stacks, outermost) != ROLE_THREAD_START)
 		push_unknown_callers(stacks);
 
 	uint64_t return_address = 0;
@@ -144,7 +159,7 @@ static void begin(struct stacks *stacks, const struct function *function, uint64
 	push_found(stacks, function, return_address);
 }
 
-static struct transfer transfer_to(const struct stacks *stacks, uint64_t address)
+struct transfer transfer_to(const struct stacks *stacks, uint64_t address)
 {
 	const struct mapping *mapping = address ? space_find(stacks->current->stack.space, address) : NULL;
 	const struct function *function = mapping ? mapping_function(mapping, address) : NULL;
@@ -191,8 +206,8 @@ static void resume_from_kernel(struct stacks *stacks, uint64_t ip)
 
 static void resume(struct stacks *stacks, uint64_t ip)
 {
-	struct thread_state *thread = stacks->current;
-	if (thread->begun && thread->stop == STOP_NONE)
+	struct tracked_thread *thread = stacks->current;
+	if ((thread->begun && thread->stop == STOP_NONE) || kernel_relocate(stacks, ip))
 		return;
 	if (thread->begun && thread->stop == STOP_IN_KERNEL) {
 		resume_from_kernel(stacks, ip);
@@ -202,7 +217,7 @@ static void resume(struct stacks *stacks, uint64_t ip)
 	struct transfer place = transfer_to(stacks, ip);
 	const struct function *function = place.to_function ? place.to_function->whole : NULL;
 	bool was_outside = thread->stop == STOP_OUTSIDE;
-	size_t index = find_return_address(frames_of(stacks), ip);
+	size_t index = find_return_address(stacks, ip);
 	if (!thread->begun)
 		begin(stacks, function, ip);
 	else if (index && (was_outside || index == frames_of(stacks)->count - 1))
@@ -213,9 +228,17 @@ static void resume(struct stacks *stacks, uint64_t ip)
 		relocate_to(stacks, function);
 }
 
+void resume_flow(struct stacks *stacks, uint64_t ip)
+{
+	struct tracked_thread *thread = stacks->current;
+	resume(stacks, ip);
+	thread->stop = STOP_NONE;
+	thread->stack.in_system_call = thread->stack.outside_filters = false;
+}
+
 static void interrupt(struct stacks *stacks, const struct flow_event *event)
 {
-	struct thread_state *thread = stacks->current;
+	struct tracked_thread *thread = stacks->current;
 	bool aborted = thread->stop == STOP_ABORTED;
 	stop_in_kernel(thread, event->ip, false);
 	if (is_unseen_kernel(stacks, event->target)) {
@@ -224,6 +247,8 @@ static void interrupt(struct stacks *stacks, const struct flow_event *event)
 	}
 
 	const struct function *function = transfer_to(stacks, event->target).to_function;
+	if (!aborted)
+		kernel_enter(stacks, event->target);
 	if (thread->begun && !aborted)
 		enter_handler(stacks, function ? function->whole : NULL);
 	thread->stop = STOP_NONE;
@@ -241,12 +266,12 @@ static void leave_filters(struct stacks *stacks)
 }
 
 /* A guest's calls are not the host's, which goes on where it left off. */
-static void change_side(struct stacks *stacks, bool to_guest)
+static void switch_guest(struct stacks *stacks, bool to_guest)
 {
-	struct thread_state *thread = stacks->current;
-	struct host_place host = TAKE_AND_SET(thread->host, (struct host_place){ 0 });
+	struct tracked_thread *thread = stacks->current;
+	struct host_state host = TAKE_AND_SET(thread->host, (struct host_state){ 0 });
 	if (to_guest) {
-		thread->host = (struct host_place){ frames_of(stacks)->count, thread->stop, thread->stack.ip,
+		thread->host = (struct host_state){ frames_of(stacks)->count, thread->stop, thread->stack.ip,
 						    thread->stack.in_system_call };
 	} else if (host.frame_count > FIRST_FRAME) {
 		pop_frames_from(stacks, host.frame_count, FRAME_LOST);
@@ -255,18 +280,21 @@ static void change_side(struct stacks *stacks, bool to_guest)
 	}
 }
 
-static void meet_gap(struct stacks *stacks, const struct flow_event *event, bool misses_code)
+static void enter_gap(struct stacks *stacks, const struct flow_event *event, bool misses_code)
 {
-	struct thread_state *thread = stacks->current;
+	struct tracked_thread *thread = stacks->current;
 	thread->pending_function = NULL;
-	/* A kernel or guest with no code is as one that is not traced: it leaves the program's stack alone. */
+	/* A kernel or guest whose code is missing counts as untraced: it leaves the program's stack alone. */
 	if (misses_code && event->gap->reason && thread->stop == STOP_IN_KERNEL &&
 	    thread->entered_kernel == thread->stack.instructions)
 		return;
 
+	/* A thread that was in the kernel when tracing went off was last seen where it had entered. */
+	if (event->type != FLOW_EVENT_GAP || event->gap->cause != FLOW_GAP_TRACING_OFF ||
+	    thread->stop != STOP_IN_KERNEL)
+		thread->stack.ip = event->ip;
 	if (thread->begun || event->type == FLOW_EVENT_GAP)
 		thread->stop = STOP_GAP;
-	thread->stack.ip = event->ip;
 	if (!misses_code)
 		thread->stack.last_gap = thread->stack.instructions;
 }
@@ -274,7 +302,7 @@ static void meet_gap(struct stacks *stacks, const struct flow_event *event, bool
 /* When fed blocks: the last one's branch went to `place`. */
 static void complete_pending(struct stacks *stacks, struct transfer place)
 {
-	struct thread_state *thread = stacks->current;
+	struct tracked_thread *thread = stacks->current;
 	place.branch = thread->pending.branch;
 	place.end = thread->pending.end;
 	if (TAKE(thread->pending_function))
@@ -290,23 +318,23 @@ static bool changes_flow(const struct flow_event *event)
 
 int stacks_event(struct stacks *stacks, const struct flow_event *event)
 {
-	struct thread_state *thread = stacks->current;
+	struct tracked_thread *thread = stacks->current;
 	bool misses_code = event->type == FLOW_EVENT_GAP && event->gap->cause == FLOW_GAP_MISSING_CODE;
 	if (thread->pending_function &&
 	    (event->type == FLOW_EVENT_DISABLED || event->type == FLOW_EVENT_INTERRUPTED || misses_code))
 		complete_pending(stacks, transfer_to(stacks, event->ip));
-	if (thread->stray_return.branch && changes_flow(event))
-		settle_stray_return(stacks, event);
+	if (thread->unresolved_return.branch && changes_flow(event))
+		resolve_return(stacks, event);
 
+	if (stacks->go_history)
+		go_note_event(stacks, event);
 	thread->stack.time = MAX(thread->stack.time, event->time);
 	if (stacks->observer.event)
 		keep_failure(stacks, stacks->observer.event(stacks->observer.context, &thread->stack, event));
 
 	switch (event->type) {
 	case FLOW_EVENT_ENABLED:
-		resume(stacks, event->ip);
-		thread->stop = STOP_NONE;
-		thread->stack.in_system_call = thread->stack.outside_filters = false;
+		resume_flow(stacks, event->ip);
 		break;
 	case FLOW_EVENT_DISABLED:
 		if (thread->stop == STOP_NONE)
@@ -317,10 +345,10 @@ int stacks_event(struct stacks *stacks, const struct flow_event *event)
 		break;
 	case FLOW_EVENT_GAP:
 	case FLOW_EVENT_OLDEST:
-		meet_gap(stacks, event, misses_code);
+		enter_gap(stacks, event, misses_code);
 		break;
 	case FLOW_EVENT_GUEST:
-		change_side(stacks, event->value);
+		switch_guest(stacks, event->value);
 		break;
 	case FLOW_EVENT_TRANSACTION:
 		if (event->value == FLOW_TRANSACTION_ABORT)
@@ -334,10 +362,21 @@ int stacks_event(struct stacks *stacks, const struct flow_event *event)
 
 static __attribute__((noinline)) void find_top(struct stacks *stacks, const struct flow_block *block)
 {
-	if (stacks->current->begun)
-		relocate_to(stacks, block->function->whole);
+	if (kernel_relocate(stacks, block->ip))
+		return;
+	const struct tracked_thread *thread = stacks->current;
+	const struct frame *top = top_of(stacks);
+	const struct function *function = block->function->whole;
+	/* A call can be placed before the time at which new code was mapped at its target. */
+	bool was_misnamed = top->origin <= FRAME_TAIL_CALLED && top->function &&
+			    top->function->image != function->image &&
+			    top->start_instructions == thread->stack.instructions;
+	if (!thread->begun)
+		begin(stacks, function, block->ip);
+	else if (was_misnamed)
+		replace_top(stacks, function, FRAME_TAIL_CALLED);
 	else
-		begin(stacks, block->function->whole, block->ip);
+		relocate_to(stacks, function);
 }
 
 /* Returns the frame that the instructions belong to. */
@@ -353,59 +392,67 @@ static inline struct frame *account(struct stacks *stacks, const struct flow_blo
 	return top;
 }
 
-static __attribute__((noinline)) void take_odd_return(struct stacks *stacks, const struct flow_hop *hop)
+static __attribute__((noinline)) void take_unexpected_return(struct stacks *stacks,
+							     const struct flow_transfer *transfer)
 {
-	struct transfer transfer = transfer_to(stacks, hop->to);
-	transfer.branch = FLOW_RETURN;
-	transfer.end = hop->from->end;
-	take_transfer(stacks, &transfer);
+	struct transfer resolved = transfer_to(stacks, transfer->to);
+	resolved.branch = FLOW_RETURN;
+	resolved.end = transfer->from->end;
+	take_transfer(stacks, &resolved);
 }
 
-int stacks_hops(struct stacks *stacks, const struct flow_hop *hops, size_t count)
+int stacks_transfers(struct stacks *stacks, const struct flow_transfer *transfers, size_t count)
 {
-	for (const struct flow_hop *hop = hops; hop < hops + count; hop++) {
-		if (hop + PREFETCH_DISTANCE < hops + count) {
-			__builtin_prefetch(&hop[PREFETCH_DISTANCE].from->function);
-			/* Asking for address 0 takes longer than any wait that this saves. */
-			__builtin_prefetch((const void *)hop[PREFETCH_DISTANCE].to_function ?: hop);
+	for (const struct flow_transfer *transfer = transfers; transfer < transfers + count; transfer++) {
+		if (transfer + PREFETCH_DISTANCE < transfers + count) {
+			__builtin_prefetch(&transfer[PREFETCH_DISTANCE].from->function);
+			/* Prefetching address 0 takes longer than any wait that this saves. */
+			__builtin_prefetch((const void *)transfer[PREFETCH_DISTANCE].to_function ?: transfer);
 		}
-		const struct flow_block *from = hop->from;
-		const struct frame *top = account(stacks, from, hop->instructions);
-		enum flow_branch branch = hop->branched ? from->branch : FLOW_NO_BRANCH;
+		const struct flow_block *from = transfer->from;
+		const struct frame *top = account(stacks, from, transfer->instructions);
+		enum flow_branch branch = transfer->branched ? from->branch : FLOW_NO_BRANCH;
 
 		if (branch == FLOW_RETURN &&
-		    LIKELY(hop->to == top->return_address && hop->to && top->role != ROLE_SWITCH))
+		    LIKELY(transfer->to == top->return_address && transfer->to && top->role != ROLE_SWITCH))
 			pop_frame(stacks, FRAME_RETURNED);
 		else if (branch == FLOW_RETURN)
-			take_odd_return(stacks, hop);
-		else if ((branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL) && LIKELY(hop->to_entry))
-			push_frame(stacks,
-				   (struct frame){ .function = hop->to_function->whole, .return_address = from->end });
-		else if (hop->branched || hop->to)
-			take_transfer(stacks, &(struct transfer){ branch, from->end, hop->to, hop->to_function,
-								  hop->to_entry });
+			take_unexpected_return(stacks, transfer);
+		else if ((branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL) && LIKELY(transfer->to_entry))
+			push_frame(stacks, (struct frame){ .function = transfer->to_function->whole,
+							   .return_address = from->end });
+		else if (transfer->branched || transfer->to)
+			take_transfer(stacks, &(struct transfer){ branch, from->end, transfer->to,
+								  transfer->to_function, transfer->to_entry });
 	}
 	return stacks->failure;
 }
 
-bool stacks_hop_is_routine(const struct flow_hop *hop)
+bool stacks_transfer_is_skippable(const struct flow_transfer *transfer)
 {
-	const struct flow_block *from = hop->from;
-	const struct function *function = hop->to_function;
-	enum flow_branch branch = hop->branched ? from->branch : FLOW_NO_BRANCH;
+	const struct flow_block *from = transfer->from;
+	const struct function *function = transfer->to_function;
+	enum flow_branch branch = transfer->branched ? from->branch : FLOW_NO_BRANCH;
 	if (branch == FLOW_RETURN)
 		return true;
 	if (branch == FLOW_FAR || !function || !function_is_surely_ordinary(function->whole))
 		return false;
 	if (branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL)
-		return hop->to_entry && from->end - from->mapping->bias < from->function->end;
-	return branch != FLOW_INDIRECT_JUMP || function->whole == from->function->whole ||
-	       (hop->to_entry && function->whole == function);
+		return transfer->to_entry && from->end - from->mapping->bias < from->function->end;
+	if (function->whole == from->function->whole)
+		return true;
+	return (branch != FLOW_INDIRECT_JUMP || (transfer->to_entry && function->whole == function)) &&
+	       !function_binds_symbol(function->whole);
+}
+
+void stacks_enter_block(struct stacks *stacks, const struct flow_block *block)
+{
+	account(stacks, block, 0);
 }
 
 int stacks_block(struct stacks *stacks, const struct flow_block *block)
 {
-	struct thread_state *thread = stacks->current;
+	struct tracked_thread *thread = stacks->current;
 	complete_pending(stacks,
 			 (struct transfer){ .to = block->ip,
 					    .to_function = block->function,
@@ -424,31 +471,4 @@ int stacks_finish(struct stacks *stacks)
 			pop_frames_from(stacks, FIRST_FRAME, FRAME_LOST);
 	}
 	return stacks->failure;
-}
-
-static int sink_run(void *stacks, const struct flow_run *run)
-{
-	return stacks_run(stacks, run);
-}
-
-static int sink_event(void *stacks, const struct flow_event *event)
-{
-	return stacks_event(stacks, event);
-}
-
-static int sink_hops(void *stacks, const struct flow_hop *hops, size_t count)
-{
-	return stacks_hops(stacks, hops, count);
-}
-
-struct flow_sink stacks_sink(struct stacks *stacks, bool wants_time)
-{
-	return (struct flow_sink){
-		.detail = FLOW_CALLS,
-		.wants_time = wants_time,
-		.context = stacks,
-		.run = sink_run,
-		.event = sink_event,
-		.hops = sink_hops,
-	};
 }

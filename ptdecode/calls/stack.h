@@ -34,7 +34,7 @@ struct frame {
 	uint64_t start_time;
 	uint64_t start_instructions; /* the thread's, when the frame began */
 	uint64_t own_instructions;
-	uint32_t note;  /* the observer's */
+	uint32_t note;  /* for the observer's own use */
 	int32_t level;  /* 0 for the outermost frame that the observer sees */
 	uint8_t origin; /* enum frame_origin */
 	uint8_t role;   /* enum function_role */
@@ -45,7 +45,8 @@ struct frame {
 	/* For the tracker and the selection. */
 	bool called_setjmp;
 	bool announced;
-	uint8_t inner_calls; /* to its own middle, as in a retpoline */
+	bool is_indexed;
+	uint8_t inner_calls; /* open calls to its own middle, as in a retpoline */
 	uint64_t inner_return_address;
 	const struct function *replaced;
 };
@@ -87,22 +88,37 @@ struct stacks *stacks_new(struct trace *trace, const struct call_observer *obser
 void stacks_free(struct stacks *stacks);
 DEFINE_CLEANUP(struct stacks *, stacks_free)
 
-/* A sink at FLOW_CALLS that feeds them. */
+/* A copy that holds only this thread, and has no observer. NULL when memory ran out. */
+struct stacks *stacks_checkpoint(const struct stacks *stacks, const struct trace_thread *thread);
+
+/* Gets the counts of blocks, as flow_sink.count does. */
+struct count_observer {
+	void *context;
+	int (*count)(void *context, const struct flow_block *block, uint64_t executed, uint64_t taken);
+};
+
+/* Has stacks_sink() want counts, unless `observer` is all zeroes. */
+void stacks_observe_counts(struct stacks *stacks, struct count_observer observer);
+
+/* A sink at FLOW_CALLS that feeds the stacks. */
 struct flow_sink stacks_sink(struct stacks *stacks, bool wants_time);
 
-/* The same by hand. Feed either hops or blocks, which must come with their functions. */
+/*
+ * For a caller with a sink of its own, to call from that sink's callbacks. Feed either transfers or blocks; blocks need
+ * flow_sink.wants_functions. Each returns 0 or a negative errno.
+ */
 int stacks_run(struct stacks *stacks, const struct flow_run *run);
 int stacks_event(struct stacks *stacks, const struct flow_event *event);
-int stacks_hops(struct stacks *stacks, const struct flow_hop *hops, size_t count);
+int stacks_transfers(struct stacks *stacks, const struct flow_transfer *transfers, size_t count);
 int stacks_block(struct stacks *stacks, const struct flow_block *block);
 
-/* A sink's `is_routine`, where no observer minds the calls of ordinary functions that returned. */
-flow_hop_test stacks_hop_is_routine;
+/* For flow_sink.is_skippable, when the observer does not need the calls of ordinary functions that returned. */
+flow_transfer_test stacks_transfer_is_skippable;
 
-/* Leaves every frame that is left. */
+/* At the end of the trace: ends every frame that is still open, as FRAME_LOST. */
 int stacks_finish(struct stacks *stacks);
 
-/* That of the last run. */
+/* The stack of the thread whose run came last. */
 struct call_stack *stacks_current(const struct stacks *stacks);
 
 /* NULL for a thread that has not run. */
@@ -114,5 +130,16 @@ bool stacks_saw_all_begin(const struct stacks *stacks);
 /* Has each thread start beneath the callers that it was seen to return to in an earlier pass, which must outlive it. */
 void stacks_learn_from(struct stacks *stacks, const struct stacks *earlier);
 
-/* Printable. From one thread only. */
+/*
+ * Which goroutine ran when, in the Go programs of one trace. Without it, a goroutine that goes on has unknown callers.
+ * Fill it in one pass over the whole trace, with time, and then complete it: 0 or -ENOMEM. It then serves any passes.
+ */
+struct go_history;
+
+struct go_history *go_history_new(void);
+void go_history_free(struct go_history *history);
+void stacks_use_go_history(struct stacks *stacks, struct go_history *history);
+int stacks_complete_go_history(struct stacks *stacks);
+
+/* The function's printable name, or a stand-in for what is unknown. Call it from one thread only. */
 const char *frame_name(const struct frame *frame);

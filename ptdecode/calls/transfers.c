@@ -23,13 +23,23 @@ static void push_call(struct stacks *stacks, const struct function *function, ui
 	push_frame(stacks, (struct frame){ .function = function, .return_address = return_address });
 }
 
+/* A stub only ever jumps. With retpolines it does so by a call and a return. */
+static bool is_in_stub(const struct stacks *stacks)
+{
+	const struct function *function = top_of(stacks)->function;
+	return function && function->kind == FUNCTION_PLT_STUB;
+}
+
 static void take_call(struct stacks *stacks, const struct transfer *transfer)
 {
 	struct frame *top = top_of(stacks);
 	if (transfer->to == transfer->end && !transfer->to_entry)
-		return; /* only to learn its own address */
+		return; /* a call to the next instruction, which only reads its own address */
 
-	if (may_be_entry(transfer) || whole_of(transfer) != top->function) {
+	if (is_in_stub(stacks)) {
+		if (whole_of(transfer) != top->function)
+			replace_top(stacks, whole_of(transfer), FRAME_TAIL_CALLED);
+	} else if (may_be_entry(transfer) || whole_of(transfer) != top->function) {
 		push_call(stacks, whole_of(transfer), transfer->end);
 	} else if (top->inner_calls < UINT8_MAX && top->inner_calls++ == 0) {
 		top->inner_return_address = transfer->end;
@@ -42,14 +52,6 @@ static bool is_in_longjmp(const frame_list *frames)
 		if (frames->items[i].role == ROLE_LONGJMP)
 			return true;
 	return false;
-}
-
-static size_t find_setjmp_caller(const frame_list *frames, size_t limit, const struct function *function)
-{
-	do
-		limit = find_function(frames, limit, function);
-	while (limit && !frames->items[limit].called_setjmp);
-	return limit;
 }
 
 /* Pops to an outer frame of `function`, as longjmp and exceptions do. False when there is none. */
@@ -65,30 +67,40 @@ static bool unwind_to(struct stacks *stacks, const struct function *function)
 		return true;
 	}
 
-	size_t index = is_exception ? 0 : find_setjmp_caller(frames, top, function);
-	bool ambiguous = index && find_setjmp_caller(frames, index, function);
-	if (!index) {
-		index = find_function(frames, top, function);
-		ambiguous = find_function(frames, index, function);
-	}
+	enum frame_key kind = BY_SETJMP_CALLER;
+	size_t index = is_exception ? 0 : find_frame(stacks, top, kind, (uintptr_t)function);
+	if (!index)
+		index = find_frame(stacks, top, kind = BY_FUNCTION, (uintptr_t)function);
 	if (index)
-		land_in_frame(stacks, index, FRAME_RETURNED, ambiguous);
+		land_in_frame(stacks, index, FRAME_RETURNED, find_frame(stacks, index, kind, (uintptr_t)function));
 	return index;
 }
 
 static void switch_context(struct stacks *stacks, const struct transfer *transfer)
 {
-	if (switch_to_parked(stacks, transfer))
+	if (switch_to_suspended(stacks, transfer))
 		return;
 	if (transfer->to == top_of(stacks)->return_address) {
 		pop_frame(stacks, FRAME_RETURNED);
 	} else if (transfer->to_entry) {
-		park_context(stacks);
+		suspend_context(stacks);
 		push_call(stacks, whole_of(transfer), 0);
 	} else if (!unwind_to(stacks, whole_of(transfer))) {
-		park_context(stacks);
+		suspend_context(stacks);
 		restart_in(stacks, whole_of(transfer));
 	}
+}
+
+/* A goroutine goes on at once when its stack has grown, and in an outer frame when it has recovered from a panic. */
+static void take_gogo(struct stacks *stacks, const struct transfer *transfer)
+{
+	if (go_switch(stacks, transfer))
+		return;
+	size_t index = find_return_address(stacks, transfer->to);
+	if (index && frames_of(stacks)->items[index].role == ROLE_GO_LEAVE)
+		pop_frames_from(stacks, index, FRAME_RETURNED);
+	else if (!unwind_to(stacks, whole_of(transfer)))
+		restart_in(stacks, whole_of(transfer));
 }
 
 /* False when the jump is an ordinary one, which leaves the frames beneath the top as they are. */
@@ -100,9 +112,11 @@ static bool take_nonlocal_jump(struct stacks *stacks, const struct transfer *tra
 		switch_context(stacks, transfer);
 		return true;
 	}
-	if (transfer->to_entry && may_be_entry(transfer))
-		return false;
-	if (top->function && top->function->kind == FUNCTION_PLT_STUB)
+	if (top->role == ROLE_GO_RESUME) {
+		take_gogo(stacks, transfer);
+		return true;
+	}
+	if ((transfer->to_entry && may_be_entry(transfer)) || is_in_stub(stacks))
 		return false;
 
 	if (top->role == ROLE_UNWIND || is_in_longjmp(frames_of(stacks))) {
@@ -117,7 +131,7 @@ static bool take_nonlocal_jump(struct stacks *stacks, const struct transfer *tra
 	/* A cold part that has no name to say whose it is jumps back into the function that it replaced. */
 	if (may_be_entry(transfer) || function == top->replaced)
 		return false;
-	return switch_to_parked(stacks, transfer) || unwind_to(stacks, function);
+	return switch_to_suspended(stacks, transfer) || unwind_to(stacks, function);
 }
 
 static void take_jump(struct stacks *stacks, const struct transfer *transfer, bool is_indirect)
@@ -149,10 +163,10 @@ static bool is_thunk_for_return(struct stacks *stacks, const struct transfer *tr
 	       (!may_be_entry(transfer) && function != top->function && function != top->replaced);
 }
 
-/* The function that returns was found running, so this is the first news of its caller. */
+/* The function that returns was already running when first seen, so only this return shows its caller. */
 static void learn_caller(struct stacks *stacks, const struct transfer *transfer)
 {
-	struct thread_state *thread = stacks->current;
+	struct tracked_thread *thread = stacks->current;
 	const frame_list *frames = frames_of(stacks);
 	const struct function *function = whole_of(transfer);
 
@@ -162,12 +176,14 @@ static void learn_caller(struct stacks *stacks, const struct transfer *transfer)
 
 	bool is_outermost = frames->count <= FIRST_FRAME + 1;
 	size_t index =
-		top_of(stacks)->origin == FRAME_UNKNOWN_CALLERS ? find_function(frames, frames->count, function) : 0;
+		top_of(stacks)->origin == FRAME_UNKNOWN_CALLERS ? find_function(stacks, frames->count, function) : 0;
 	if (index) {
 		land_in_frame(stacks, index, FRAME_LOST, true);
 		return;
 	}
 
+	if (thread->go.follows_start && is_outermost)
+		go_note_return(stacks, function, transfer->to);
 	thread->first_callers_closed |= !is_outermost || thread->first_callers.count == MAX_FRAMES / 2;
 	if (!thread->first_callers_closed &&
 	    !VEC_PUSH(&thread->first_callers, (struct caller){ function, transfer->to }))
@@ -177,16 +193,16 @@ static void learn_caller(struct stacks *stacks, const struct transfer *transfer)
 }
 
 /* A smashed stack: keep the function that is to blame. */
-static void return_to_nowhere(struct stacks *stacks, const struct transfer *transfer)
+static void return_to_bad_address(struct stacks *stacks, const struct transfer *transfer)
 {
 	push_found(stacks, NULL, transfer->end);
 }
 
-void settle_stray_return(struct stacks *stacks, const struct flow_event *event)
+void resolve_return(struct stacks *stacks, const struct flow_event *event)
 {
-	struct transfer transfer = TAKE_AND_SET(stacks->current->stray_return, (struct transfer){ 0 });
+	struct transfer transfer = TAKE_AND_SET(stacks->current->unresolved_return, (struct transfer){ 0 });
 	if (event->type == FLOW_EVENT_INTERRUPTED && event->ip == transfer.to)
-		return_to_nowhere(stacks, &transfer);
+		return_to_bad_address(stacks, &transfer);
 	else if (transfer.to)
 		learn_caller(stacks, &transfer);
 	else
@@ -204,16 +220,20 @@ static void take_return(struct stacks *stacks, const struct transfer *transfer)
 	}
 
 	if (!transfer->to || (!transfer->to_function && !top->return_address)) {
-		stacks->current->stray_return = *transfer;
+		stacks->current->unresolved_return = *transfer;
 	} else if (transfer->to == top->return_address) {
 		pop_frame(stacks, FRAME_RETURNED);
+	} else if (is_in_stub(stacks)) {
+		take_jump(stacks, transfer, true);
 	} else if (top->inner_calls && !is_thunk_for_return(stacks, transfer)) {
 		take_inner_return(stacks, transfer);
+	} else if (kernel_take_return(stacks, transfer)) {
+		return;
 	} else if (top->in_handler) {
 		replace_top(stacks, whole_of(transfer), FRAME_FOUND); /* the trampoline that calls sigreturn */
 	} else if (!transfer->to_function) {
-		return_to_nowhere(stacks, transfer);
-	} else if ((index = find_return_address(frames_of(stacks), transfer->to))) {
+		return_to_bad_address(stacks, transfer);
+	} else if ((index = find_return_address(stacks, transfer->to))) {
 		pop_frames_from(stacks, index, FRAME_RETURNED);
 	} else if (!top->return_address) {
 		learn_caller(stacks, transfer);
@@ -228,11 +248,19 @@ static void take_far_transfer(struct stacks *stacks, const struct transfer *tran
 {
 	size_t index;
 
-	if (is_unseen_kernel(stacks, transfer->to)) {
+	if (kernel_take_exit(stacks, transfer))
+		return;
+	bool is_unseen = is_unseen_kernel(stacks, transfer->to);
+	if (is_unseen || (transfer->to >> 63 && !(transfer->end >> 63))) {
 		stop_in_kernel(stacks->current, transfer->end, true);
 		if (top_of(stacks)->role == ROLE_FORK)
 			save_fork(stacks);
-	} else if ((index = find_return_address(frames_of(stacks), transfer->to))) {
+		if (is_unseen)
+			return;
+		kernel_enter(stacks, transfer->to);
+		stacks->current->stop = STOP_NONE;
+		push_call(stacks, whole_of(transfer), transfer->end);
+	} else if ((index = find_return_address(stacks, transfer->to))) {
 		pop_frames_from(stacks, index, FRAME_RETURNED);
 	} else if (transfer->to_entry) {
 		push_call(stacks, whole_of(transfer), transfer->end);

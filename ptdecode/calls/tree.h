@@ -2,7 +2,7 @@
 /* Every distinct stack, with the instructions that ran in its innermost frame. */
 #pragma once
 
-#include "ptdecode/calls/stack.h"
+#include "ptdecode/calls/whole_calls.h"
 
 /* Beyond either limit, a call counts as part of its caller. */
 enum {
@@ -16,9 +16,10 @@ struct call_node {
 	uint64_t own_instructions;
 	uint32_t first_child;
 	uint32_t next_sibling;
-	uint32_t parent; /* comes before its children */
-	bool unknown_callers;
-	bool guessed;
+	uint32_t parent : 30; /* comes before its children */
+	bool unknown_callers : 1;
+	bool guessed : 1;
+	uint32_t hash; /* of the functions in its stack */
 };
 
 /* All zeroes is an empty one. */
@@ -26,10 +27,16 @@ struct call_tree {
 	VEC(struct call_node) nodes;
 	struct call_link *links; /* a hash table, at most half full, that finds a node's children */
 	unsigned link_bits;
-	bool pruned; /* a limit was reached */
+	uint64_t unfinished; /* no link holds more instructions */
+	bool pruned;         /* a limit was reached */
 };
 
 struct call_observer call_tree_observer(struct call_tree *tree);
+struct whole_call_observer call_tree_whole_call_observer(struct call_tree *tree);
+
+/* Call it after the last whole call, before reading the instructions of any node. */
+void call_tree_finish(struct call_tree *tree);
+
 void call_tree_free(struct call_tree *tree);
 
 /* Without the mark of a guess. */

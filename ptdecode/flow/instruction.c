@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Disassembly is a large part of a cold decode, so the legacy opcodes that make up nearly all 64-bit code are sized
- * from two small tables. Zydis takes the rest.
+ * from small tables. Zydis takes the rest.
  */
 #include "ptdecode/flow/instruction.h"
 
 #include <Zydis/Zydis.h>
 #include <string.h>
-
-#include "ptdecode/flow/block.h"
 
 /*
  * What follows an opcode:
@@ -95,7 +93,8 @@ static inline uint8_t two_byte_branch(uint8_t opcode, uint8_t modrm)
 	case 0x01: /* vmcall, vmlaunch, vmresume, eretu and erets, uiret */
 		return (modrm >= 0xc1 && modrm <= 0xc3) || modrm == 0xca || modrm == 0xec ? NOT_FOR_FAST_ENGINE
 											  : FLOW_NO_BRANCH;
-	case 0x22:          /* a write to a control register */
+	case 0x22: /* a write to a control register */
+		return (modrm >> 3 & 7) == 3 || modrm < 0xc0 ? NOT_FOR_FAST_ENGINE : FLOW_NO_BRANCH;
 	case 0xa6 ... 0xa7: /* libipt gives VIA's opcodes, UD1 and UD0 no operands */
 	case 0xb9:
 	case 0xff:
@@ -105,56 +104,102 @@ static inline uint8_t two_byte_branch(uint8_t opcode, uint8_t modrm)
 	}
 }
 
-/* With its SIB byte and displacement. */
-static inline unsigned modrm_size(const uint8_t *modrm)
+/* What follows an opcode, looked up and not branched on: which comes next is hard to predict. */
+static struct opcode_layout {
+	uint8_t immediate[3]; /* for 32-, 16- and 64-bit operands */
+	uint8_t modrm_mask;   /* all ones or none */
+	uint8_t test_mask;    /* where ModRM has any of these bits, there is no immediate */
+	uint8_t odd_mask;     /* where it has any of these, Zydis takes the instruction; 1 for always */
+	uint8_t branch;
+	bool is_group_5; /* ModRM decides the branch */
+} layouts[2][256];
+
+/* By ModRM: its size with the SIB byte and displacement, and whether a SIB byte may ask for four more. */
+static uint8_t modrm_sizes[256];
+
+enum {
+	MAY_LACK_BASE = 0x80
+};
+
+static struct opcode_layout layout_of(bool escaped, uint8_t opcode)
 {
-	static const uint8_t displacement_sizes[4] = { 0, 1, 4, 0 };
-	unsigned mod = *modrm >> 6, has_sib = mod != 3 && (*modrm & 7) == 4;
-	unsigned base = modrm[has_sib] & 7;
-	return 1 + has_sib + displacement_sizes[mod] + (mod == 0 && base == 5 ? 4 : 0);
+	static const uint8_t immediates[128][3] = {
+		['b'] = { 1, 1, 1 }, ['w'] = { 2, 2, 2 }, ['z'] = { 4, 2, 4 }, ['B'] = { 1, 1, 1 }, ['Z'] = { 4, 2, 4 },
+		['d'] = { 4, 4, 4 }, ['v'] = { 4, 2, 8 }, ['t'] = { 1, 1, 1 }, ['T'] = { 4, 2, 4 },
+	};
+	char form = (escaped ? two_byte_forms : one_byte_forms)[opcode];
+	struct opcode_layout layout = {
+		.modrm_mask = strchr("mBZtT", form) ? UINT8_MAX : 0,
+		.test_mask = strchr("tT", form) ? 0x30 : 0,
+		.branch = escaped ? two_byte_branch(opcode, 0) : one_byte_branch(opcode, 0),
+		.is_group_5 = !escaped && opcode == 0xff,
+	};
+	memcpy(layout.immediate, immediates[(int)form], sizeof(layout.immediate));
+	if (strchr("?p", form) || layout.branch == NOT_FOR_FAST_ENGINE)
+		layout.odd_mask = 1;
+	else if (!escaped && (opcode | 1) == 0xc7)
+		layout.odd_mask = 0x38; /* XBEGIN, XABORT or invalid */
+	return layout;
 }
 
+__attribute__((constructor)) static void fill_tables(void)
+{
+	static const uint8_t displacement_sizes[4] = { 0, 1, 4, 0 };
+	for (unsigned byte = 0; byte < 256; byte++) {
+		layouts[false][byte] = layout_of(false, (uint8_t)byte);
+		layouts[true][byte] = layout_of(true, (uint8_t)byte);
+		unsigned mod = byte >> 6, has_sib = mod != 3 && (byte & 7) == 4;
+		modrm_sizes[byte] =
+			(uint8_t)(1 + has_sib + displacement_sizes[mod] + (mod == 0 && (byte & 7) == 5 ? 4 : 0) +
+				  (mod == 0 && has_sib ? MAY_LACK_BASE : 0));
+	}
+}
+
+static inline unsigned modrm_size(const uint8_t *modrm)
+{
+	unsigned size = modrm_sizes[modrm[0]];
+	return size % MAY_LACK_BASE + 4 * (size / MAY_LACK_BASE & ((modrm[1] & 7) == 5));
+}
+
+/* For legacy prefixes and then at most one REX. */
 static inline bool decode_from_tables(const uint8_t *bytes, struct instruction *ret)
 {
 	const uint8_t *next = bytes;
-	bool operand_16 = false, operand_64 = false;
-	for (; one_byte_forms[*next] == 'p'; next++) {
+	bool operand_16 = false;
+	for (; UNLIKELY((one_byte_forms[*next] == 'p') & (*next >> 4 != REX_W >> 4)); next++) {
 		if (next - bytes == TABLE_MAX_PREFIXES)
 			return false;
 		operand_16 |= *next == OPERAND_SIZE_PREFIX;
-		operand_64 = (*next & 0xf8) == REX_W;
 	}
+	bool operand_64 = (*next & 0xf8) == REX_W;
+	next += *next >> 4 == REX_W >> 4;
 
 	bool escaped = *next == ESCAPE;
 	next += escaped;
-	uint8_t opcode = *next++;
-	char form = (escaped ? two_byte_forms : one_byte_forms)[opcode];
-
-	/* Sizes by form, looked up and not branched on: which form comes next is hard to predict. */
-	static const struct {
-		bool known, has_modrm, only_for_test;
-		uint8_t immediate[3]; /* for 32-, 16- and 64-bit operands */
-	} forms[128] = {
-		['.'] = { true, false, false, { 0, 0, 0 } }, ['m'] = { true, true, false, { 0, 0, 0 } },
-		['b'] = { true, false, false, { 1, 1, 1 } }, ['w'] = { true, false, false, { 2, 2, 2 } },
-		['z'] = { true, false, false, { 4, 2, 4 } }, ['B'] = { true, true, false, { 1, 1, 1 } },
-		['Z'] = { true, true, false, { 4, 2, 4 } },  ['d'] = { true, false, false, { 4, 4, 4 } },
-		['v'] = { true, false, false, { 4, 2, 8 } }, ['t'] = { true, true, true, { 1, 1, 1 } },
-		['T'] = { true, true, true, { 4, 2, 4 } },
-	};
-	const typeof(forms[0]) *layout = &forms[(int)form];
-	bool is_odd_move = (opcode | 1) == 0xc7 && *next & 0x38; /* XBEGIN, XABORT or invalid */
-	if (!layout->known || is_odd_move)
+	const struct opcode_layout *layout = &layouts[escaped][*next++];
+	if (UNLIKELY((*next | 1) & layout->odd_mask))
 		return false;
 
-	bool has_immediate = !layout->only_for_test | ((*next & 0x30) == 0);
-	unsigned immediate = layout->immediate[operand_64 ? 2 : operand_16] * has_immediate;
-	ret->size = (uint8_t)(next - bytes + modrm_size(next) * layout->has_modrm + immediate);
-	ret->branch = escaped ? two_byte_branch(opcode, *next) : one_byte_branch(opcode, *next);
-	return ret->size <= MAX_INSTRUCTION_SIZE;
+	unsigned immediate =
+		layout->immediate[2 * operand_64 + (operand_16 & !operand_64)] & -!(*next & layout->test_mask);
+	ret->size = (uint8_t)(next - bytes + (modrm_size(next) & layout->modrm_mask) + immediate);
+	ret->branch = UNLIKELY(layout->is_group_5) ? one_byte_branch(0xff, *next) : layout->branch;
+	if (ret->size > MAX_INSTRUCTION_SIZE)
+		return false;
+
+	/* A direct branch has an immediate of one byte or four, and nothing after it. */
+	ret->displacement = 0;
+	if (branch_is_direct(ret->branch)) {
+		int32_t wide;
+		memcpy(&wide, next, sizeof(wide));
+		unsigned unused_bits = 32 - 8 * immediate;
+		ret->displacement = (int32_t)((uint32_t)wide << unused_bits) >> unused_bits;
+	}
+	return true;
 }
 
-static bool decode_with_zydis(const uint8_t *bytes, size_t available, unsigned address_bits, struct instruction *ret)
+__attribute__((noinline)) static bool decode_with_zydis(const uint8_t *bytes, size_t available, unsigned address_bits,
+							struct instruction *ret)
 {
 	ZydisDecoder decoder;
 	if (address_bits == 64)
@@ -170,6 +215,7 @@ static bool decode_with_zydis(const uint8_t *bytes, size_t available, unsigned a
 		return false;
 
 	ret->size = decoded.length;
+	ret->displacement = 0;
 	if (decoded.encoding == ZYDIS_INSTRUCTION_ENCODING_VEX || decoded.encoding == ZYDIS_INSTRUCTION_ENCODING_EVEX) {
 		ret->branch = FLOW_NO_BRANCH;
 		return true;
@@ -182,6 +228,8 @@ static bool decode_with_zydis(const uint8_t *bytes, size_t available, unsigned a
 		ret->branch = two_byte_branch(decoded.opcode, modrm);
 	else
 		ret->branch = FLOW_NO_BRANCH;
+	if (branch_is_direct(ret->branch))
+		ret->displacement = instruction_displacement(bytes, ret->size, address_bits);
 	return decoded.encoding == ZYDIS_INSTRUCTION_ENCODING_LEGACY;
 }
 
@@ -192,6 +240,23 @@ size_t instruction_prefix_count(const uint8_t *bytes, size_t available, unsigned
 	       (address_bits == 64 || bytes[count] >> 4 != 4))
 		count++;
 	return count;
+}
+
+bool instruction_writes_cr3(const uint8_t *bytes, size_t size)
+{
+	enum {
+		MODRM_CR3 = 0xd8,
+		REX_B = 0x41,
+	};
+	size_t at = size && (*bytes | 1) == REX_B;
+	return size >= at + 3 && bytes[at] == ESCAPE && bytes[at + 1] == 0x22 && (bytes[at + 2] & ~7) == MODRM_CR3;
+}
+
+bool instruction_is_ptwrite(const uint8_t *bytes, size_t size, unsigned address_bits)
+{
+	size_t at = instruction_prefix_count(bytes, size, address_bits);
+	return size >= at + 3 && bytes[at] == ESCAPE && bytes[at + 1] == 0xae && (bytes[at + 2] >> 3 & 7) == 4 &&
+	       memchr(bytes, 0xf3, at) && !memchr(bytes, OPERAND_SIZE_PREFIX, at);
 }
 
 int32_t instruction_displacement(const uint8_t *bytes, size_t size, unsigned address_bits)
@@ -215,11 +280,7 @@ int32_t instruction_displacement(const uint8_t *bytes, size_t size, unsigned add
 
 bool instruction_decode(const uint8_t *bytes, size_t available, unsigned address_bits, struct instruction *ret)
 {
-	if (!(address_bits == 64 && available >= TABLE_READ_AHEAD && decode_from_tables(bytes, ret)) &&
-	    !decode_with_zydis(bytes, available, address_bits, ret))
-		return false;
-
-	ret->displacement =
-		branch_is_direct(ret->branch) ? instruction_displacement(bytes, ret->size, address_bits) : 0;
-	return ret->branch != NOT_FOR_FAST_ENGINE;
+	if (LIKELY(address_bits == 64 && available >= TABLE_READ_AHEAD && decode_from_tables(bytes, ret)))
+		return true;
+	return decode_with_zydis(bytes, available, address_bits, ret) && ret->branch != NOT_FOR_FAST_ENGINE;
 }

@@ -8,6 +8,18 @@ enum {
 	MAX_INSTRUCTION_SIZE = 15
 };
 
+/* Whether the code names the branch's target. */
+static inline bool branch_is_direct(uint8_t branch)
+{
+	return branch == FLOW_CONDITIONAL || branch == FLOW_JUMP || branch == FLOW_CALL;
+}
+
+/* Whether only the trace can say where the flow goes. */
+static inline bool branch_uses_trace(uint8_t branch)
+{
+	return branch != FLOW_NO_BRANCH && branch != FLOW_JUMP && branch != FLOW_CALL;
+}
+
 struct instruction {
 	uint8_t size;
 	uint8_t branch;       /* enum flow_branch */
@@ -15,10 +27,16 @@ struct instruction {
 };
 
 /*
- * For the fast engine. False for an instruction that is invalid, cut short, or one of the few that packets other than
- * TNT and TIP bind to, such as a write to CR3.
+ * False for an instruction that is invalid or cut short, and for the few that packets other than TNT and TIP bind to,
+ * such as a write to CR3. Those still get their size.
  */
 bool instruction_decode(const uint8_t *bytes, size_t available, unsigned address_bits, struct instruction *ret);
+
+/* For 64-bit code. `size` may reach past the instruction. */
+bool instruction_writes_cr3(const uint8_t *bytes, size_t size);
+
+/* Whether these `size` bytes, a whole instruction, are a PTWRITE. */
+bool instruction_is_ptwrite(const uint8_t *bytes, size_t size, unsigned address_bits);
 
 /* How many legacy and REX prefixes `bytes` starts with. */
 size_t instruction_prefix_count(const uint8_t *bytes, size_t available, unsigned address_bits);

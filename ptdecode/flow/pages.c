@@ -30,6 +30,13 @@ void pages_free(void *pages, size_t size)
 		munmap(pages, ALIGN_UP(size, HUGE_PAGE_SIZE));
 }
 
+void pages_prefer_huge(void *memory, size_t size)
+{
+	size_t lead = ALIGN_UP((uintptr_t)memory, HUGE_PAGE_SIZE) - (uintptr_t)memory;
+	if (size >= lead + HUGE_PAGE_SIZE)
+		madvise((char *)memory + lead, (size - lead) / HUGE_PAGE_SIZE * HUGE_PAGE_SIZE, MADV_HUGEPAGE);
+}
+
 void pages_back_heap(void)
 {
 	enum {
@@ -38,7 +45,7 @@ void pages_back_heap(void)
 	mallopt(M_MMAP_THRESHOLD, HEAP_SIZE / 2);
 	mallopt(M_TOP_PAD, HEAP_SIZE);
 
-	/* The heap has to grow for this, and keeps the padding. */
+	/* This allocation makes the heap grow by M_TOP_PAD, which it keeps after the free(). */
 	char *end = sbrk(0);
 	void *volatile block = malloc(HUGE_PAGE_SIZE);
 	free(block);

@@ -13,6 +13,9 @@
 void *pages_alloc(size_t size);
 void pages_free(void *pages, size_t size);
 
+/* Asks for huge pages in memory from malloc() that has not been touched yet. */
+void pages_prefer_huge(void *memory, size_t size);
+
 /* For the start of a program: has the next megabytes of malloc() come from huge pages too. */
 void pages_back_heap(void);
 

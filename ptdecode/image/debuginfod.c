@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* elfutils' client is loaded only once DEBUGINFOD_URLS is set and a file is missing: it brings curl and thirty more. */
+/*
+ * libdebuginfod is loaded only when DEBUGINFOD_URLS is set and a file is missing, since it pulls in curl and some
+ * thirty other libraries.
+ */
 #include <dlfcn.h>
 
 #include "ptdecode/image/image.h"

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* What each --elf and --raw means for one trace: a stand-in for a file that it maps, or code at an address. */
+/*
+ * Applies each file that the user gave to one trace: it replaces a file that the trace maps, or is put at an address.
+ */
 
 #include "base/error.h"
 #include "ptdecode/image/image.h"
@@ -19,7 +21,7 @@ bool image_is_kernel(const struct image *image)
 	return false;
 }
 
-/* As in ptxed, a base is where the lowest segment lands. A kernel's per-CPU segment, at 0, lands nowhere. */
+/* As in ptxed, FILE:BASE gives the address of the lowest segment. A kernel's per-CPU segment, at 0, does not count. */
 uint64_t image_lowest_address(const struct image *image)
 {
 	uint64_t lowest = UINT64_MAX;
@@ -47,18 +49,18 @@ static int refuse(const struct image *image, const char *traced, const struct bu
 		    image->build_id.size ? image->build_id_text.text : "absent", traced, build_id_format(id).text);
 }
 
-/* 1 when the trace maps the file, and 0 when it does not. */
+/* 1 when the trace maps the given file, and 0 when it does not. Fails when it maps only another build of it. */
 static int check_replacement(struct spaces *spaces, const struct given_file *given, struct ptbuf_error *error)
 {
-	const struct image *rival = NULL;
-	const struct mapped_file *mapped;
-	for (size_t i = 0; (mapped = spaces_file(spaces, i)); i++) {
+	const struct image *other_build = NULL;
+	const struct mapped_image *mapped;
+	for (size_t i = 0; (mapped = spaces_mapped_image(spaces, i)); i++) {
 		bool conflicts;
 		if (mapped->image->key && given_file_is_for(given, mapped->image, &conflicts))
 			return 1;
-		rival = mapped->image->key && conflicts ? mapped->image : rival;
+		other_build = mapped->image->key && conflicts ? mapped->image : other_build;
 	}
-	return rival ? refuse(given->image, rival->path, &rival->build_id, error) : 0;
+	return other_build ? refuse(given->image, other_build->path, &other_build->build_id, error) : 0;
 }
 
 static bool find_symbol(const struct elf_file *file, const char *name, uint64_t *ret)

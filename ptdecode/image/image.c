@@ -17,10 +17,12 @@ void image_free(struct image *image)
 	VEC_FOREACH(file, &image->debug_files)
 		elf_file_free(*file);
 	VEC_FREE(&image->debug_files);
+	elf_file_free(image->mini_debug_file);
 	if (!image->borrows_file)
 		elf_file_free(image->file);
 	contents_free(image->embedded);
-	FREE_HASH_TABLE(image->mappings);
+	while (image->mappings)
+		free(TAKE_AND_SET(image->mappings, image->mappings->older));
 	free((char *)image->link.link);
 	free(image->recorded_path);
 	free(image->key);
@@ -65,18 +67,19 @@ struct image *image_from_file(struct image_store *store, struct elf_file *file)
 static struct image *recorded_image(struct image_store *store, const struct trace *trace, enum image_kind kind,
 				    const struct code_change *change)
 {
-	static const struct embedded_file nothing;
-	const struct embedded_file *file = trace_embedded_file(trace, change) ?: &nothing;
+	static const struct trace_embedded_file nothing;
+	const struct trace_embedded_file *file = trace_embedded_file(trace, change) ?: &nothing;
 	const struct build_id *id = &change->build_id;
 	const char *path = change->path;
+	bool was_overwritten = file->flags & TRACE_IMAGE_OVERWRITTEN;
 	if (!id->size)
 		id = file->build_id.size ? &file->build_id : trace_build_id(trace, path) ?: id;
 
 	AUTO(freep) char *link = NULL;
 	AUTO(freep) char *key = NULL;
 	if ((file->link && asprintf(&link, "%s/%s", trace_folder(trace), file->link) < 0) ||
-	    asprintf(&key, "%d %s %" PRIx64 " %x %s %s", kind, build_id_format(id).text, file->size, file->fingerprint,
-		     path, link ?: "") < 0)
+	    asprintf(&key, "%d %d %s %" PRIx64 " %x %s %s", kind, was_overwritten, build_id_format(id).text, file->size,
+		     file->fingerprint, path, link ?: "") < 0)
 		return NULL;
 	struct image *image;
 	HASH_FIND_STR(store->images_by_key, key, image);
@@ -88,9 +91,11 @@ static struct image *recorded_image(struct image_store *store, const struct trac
 		return NULL;
 	set_build_id(image, id);
 	image->recorded_size = file->size;
+	image->was_overwritten = was_overwritten;
 	image->is_in_trace = file->ranges.count;
 	image->may_have_holes = trace_facts(trace)->damaged;
-	image->link = (struct embedded_file){ .size = file->size, .build_id = file->build_id, .link = TAKE(link) };
+	image->link =
+		(struct trace_embedded_file){ .size = file->size, .build_id = file->build_id, .link = TAKE(link) };
 	image->key = TAKE(key);
 	HASH_ADD_KEYPTR(hh, store->images_by_key, image->key, strlen(image->key), image);
 	return image->hh.tbl ? image : NULL;
@@ -123,9 +128,9 @@ struct image *image_for_change(struct image_store *store, const struct trace *tr
 	image->named_by = names;
 	image->base = change->start;
 	if (change->bytes) {
-		image->file = calloc(1, sizeof(*image->file));
-		if (!image->file ||
-		    !(image->file->contents = contents_from_memory(change->bytes, change->size, trace_input(trace))))
+		image->file = calloc(1, sizeof(*image->file) + change->size);
+		const uint8_t *copy = image->file ? memcpy(image->file + 1, change->bytes, change->size) : NULL;
+		if (!copy || !(image->file->contents = contents_from_memory(copy, change->size, NULL)))
 			return NULL;
 		image->located = true;
 	}
@@ -152,10 +157,10 @@ static void set_bias(struct mapping *mapping)
 
 const struct mapping *image_mapping(struct image *image, uint64_t start, uint64_t end, uint64_t file_offset)
 {
-	struct mapping_key key = { start, end, file_offset };
+	struct mapping_key key = { image, start, end, file_offset };
 	struct interned_mapping *mapping;
 	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
-	HASH_FIND(hh, image->mappings, &key, sizeof(key), mapping);
+	HASH_FIND(hh, image->store->mappings, &key, sizeof(key), mapping);
 	if (mapping)
 		return &mapping->public;
 
@@ -167,21 +172,23 @@ const struct mapping *image_mapping(struct image *image, uint64_t start, uint64_
 	};
 	set_bias(&mapping->public);
 	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
-	HASH_ADD(hh, image->mappings, key, sizeof(key), mapping);
-	if (mapping->hh.tbl)
-		return &mapping->public;
-	free(mapping);
-	return NULL;
+	HASH_ADD(hh, image->store->mappings, key, sizeof(key), mapping);
+	if (!mapping->hh.tbl) {
+		free(mapping);
+		return NULL;
+	}
+	mapping->older = TAKE_AND_SET(image->mappings, mapping);
+	return &mapping->public;
 }
 
-void image_locate_slowly(struct image *image)
+void image_locate(struct image *image)
 {
 	pthread_mutex_lock(&image->store->lock);
 	if (!image->located) {
 		locate_code(image);
 		if (image->file && !image->build_id.size)
 			set_build_id(image, &image->file->build_id);
-		for (struct interned_mapping *mapping = image->mappings; mapping; mapping = mapping->hh.next)
+		for (struct interned_mapping *mapping = image->mappings; mapping; mapping = mapping->older)
 			set_bias(&mapping->public);
 		atomic_store_explicit(&image->located, true, memory_order_release);
 	}
@@ -195,7 +202,7 @@ size_t mapping_code(const struct mapping *mapping, uint64_t address, const uint8
 		return 0;
 	size_t size = contents_get_code(file->contents, mapping->file_offset + (address - mapping->start), ret_bytes);
 
-	/* Generated code is cut wherever newer code overlaps it, which may be inside an instruction. */
+	/* A mapping of generated code may end inside an instruction, whose other bytes its image has. */
 	uint64_t beyond = mapping->image->kind == IMAGE_GENERATED ? LONGEST_INSTRUCTION : 0;
 	return MIN(size, mapping->end - address + beyond);
 }
@@ -250,11 +257,6 @@ const struct elf_file *image_file_to_copy(struct image *image)
 const char *image_path(const struct image *image)
 {
 	return image->path;
-}
-
-const char *image_build_id(const struct image *image)
-{
-	return image->build_id_text.text;
 }
 
 const char *image_missing_reason(const struct image *image)

@@ -14,17 +14,19 @@ enum {
 	MAX_LIBRARIES = 512
 };
 
-struct code_extent image_code_extent(const struct image *image)
+struct code_bounds image_code_bounds(const struct image *image)
 {
-	struct code_extent extent = { UINT64_MAX, 0, image->file->header.e_machine == EM_386 ? 32 : 64 };
+	struct code_bounds bounds = { UINT64_MAX, 0, image->file->header.e_machine == EM_386 ? 32 : 64,
+				      contents_all(image->file->contents).left };
 	VEC_FOREACH(segment, &image->file->segments) {
-		if (elf_segment_is_code(segment)) {
-			extent.start = MIN(extent.start, segment->p_vaddr);
-			extent.end = MAX(extent.end, segment->p_vaddr + segment->p_filesz);
+		if (elf_segment_is_code(segment) && segment->p_offset < bounds.file_size) {
+			uint64_t size = MIN(segment->p_filesz, bounds.file_size - segment->p_offset);
+			bounds.start = MIN(bounds.start, segment->p_vaddr);
+			bounds.end = MAX(bounds.end, segment->p_vaddr + size);
 		}
 	}
-	extent.start = MIN(extent.start, extent.end);
-	return extent;
+	bounds.start = MIN(bounds.start, bounds.end);
+	return bounds;
 }
 
 struct entry_points image_entry_points(const struct image *image)
@@ -52,21 +54,22 @@ static const char *dynamic_text(const struct elf_file *file, int64_t tag, size_t
 	return NULL;
 }
 
-static struct elf_file *open_for(const struct image *user, const char *root, const char *folder, const char *name)
+static struct elf_file *open_for(const struct image *dependent, const char *root, const char *folder, const char *name)
 {
 	char path[PATH_MAX];
 	struct elf_file *file = NULL;
 	if (snprintf(path, sizeof(path), "%s%s%s%s", root, folder, *folder ? "/" : "", name) < (int)sizeof(path) &&
-	    elf_file_open(path, &file) >= 0 && (!file->elf || file->header.e_machine != user->file->header.e_machine))
+	    elf_file_open(path, &file) >= 0 &&
+	    (!file->elf || file->header.e_machine != dependent->file->header.e_machine))
 		elf_file_free(TAKE(file));
 	return file;
 }
 
-static struct elf_file *search(const struct image *user, const char *folders, const char *name)
+static struct elf_file *search(const struct image *dependent, const char *folders, const char *name)
 {
 	static const char *const origins[] = { "$ORIGIN", "${ORIGIN}" };
 	AUTO(freep) char *list = strdup(folders ?: "");
-	AUTO(freep) char *home = realpath(user->recorded_path, NULL);
+	AUTO(freep) char *home = realpath(dependent->recorded_path, NULL);
 	if (home)
 		*strrchr(home, '/') = '\0';
 
@@ -75,23 +78,23 @@ static struct elf_file *search(const struct image *user, const char *folders, co
 		for (size_t i = 0; home && !file && i < ARRAY_LENGTH(origins); i++) {
 			size_t length = strlen(origins[i]);
 			if (strncmp(folder, origins[i], length) == 0)
-				file = open_for(user, home, folder[length] ? folder + length : "/.", name);
+				file = open_for(dependent, home, folder[length] ? folder + length : "/.", name);
 		}
 		if (!file && *folder && *folder != '$')
-			file = open_for(user, *folder == '/' ? user->store->symfs ?: "" : "", folder, name);
+			file = open_for(dependent, *folder == '/' ? dependent->store->symfs ?: "" : "", folder, name);
 	}
 	return file;
 }
 
-static struct elf_file *find(const struct image *user, const char *name)
+static struct elf_file *find(const struct image *dependent, const char *name)
 {
 	if (strchr(name, '/'))
-		return open_for(user, *name == '/' ? user->store->symfs ?: "" : "", "", name);
-	const char *run_path = dynamic_text(user->file, DT_RUNPATH, 0);
-	return search(user, run_path ? NULL : dynamic_text(user->file, DT_RPATH, 0), name)
-		       ?: search(user, getenv("LD_LIBRARY_PATH"), name)
-		       ?: search(user, run_path, name)
-		       ?: search(user, SYSTEM_FOLDERS, name);
+		return open_for(dependent, *name == '/' ? dependent->store->symfs ?: "" : "", "", name);
+	const char *run_path = dynamic_text(dependent->file, DT_RUNPATH, 0);
+	return search(dependent, run_path ? NULL : dynamic_text(dependent->file, DT_RPATH, 0), name)
+		       ?: search(dependent, getenv("LD_LIBRARY_PATH"), name)
+		       ?: search(dependent, run_path, name)
+		       ?: search(dependent, SYSTEM_FOLDERS, name);
 }
 
 static bool is_known(const struct image_store *store, const struct libraries *libraries, const char *name)
@@ -112,26 +115,26 @@ static int add(struct libraries *libraries, struct image_store *store, const cha
 	return (library.image || !file) && VEC_PUSH(&libraries->list, library) ? 0 : -ENOMEM;
 }
 
-static int add_named(struct libraries *libraries, const struct image *user, const char *path)
+static int add_named(struct libraries *libraries, const struct image *dependent, const char *path)
 {
-	const char *name = store_text(user->store, "%s", basename(path));
-	if (!*name || libraries->list.count >= MAX_LIBRARIES || is_known(user->store, libraries, name))
+	const char *name = store_text(dependent->store, "%s", basename(path));
+	if (!*name || libraries->list.count >= MAX_LIBRARIES || is_known(dependent->store, libraries, name))
 		return 0;
-	return add(libraries, user->store, name, find(user, path));
+	return add(libraries, dependent->store, name, find(dependent, path));
 }
 
-static int add_needs(struct libraries *libraries, const struct image *user)
+static int add_dependencies(struct libraries *libraries, const struct image *dependent)
 {
 	int r = 0;
-	VEC_FOREACH(segment, &user->file->segments) {
+	VEC_FOREACH(segment, &dependent->file->segments) {
 		struct cursor text =
-			cursor_slice(contents_all(user->file->contents), segment->p_offset, segment->p_filesz);
+			cursor_slice(contents_all(dependent->file->contents), segment->p_offset, segment->p_filesz);
 		if (r >= 0 && segment->p_type == PT_INTERP)
-			r = add_named(libraries, user, cursor_text(&text));
+			r = add_named(libraries, dependent, cursor_text(&text));
 	}
 	const char *name;
-	for (size_t i = 0; r >= 0 && i < MAX_LIBRARIES && (name = dynamic_text(user->file, DT_NEEDED, i)); i++)
-		r = add_named(libraries, user, name);
+	for (size_t i = 0; r >= 0 && i < MAX_LIBRARIES && (name = dynamic_text(dependent->file, DT_NEEDED, i)); i++)
+		r = add_named(libraries, dependent, name);
 	return r;
 }
 
@@ -142,10 +145,10 @@ int spaces_find_libraries(struct spaces *spaces, struct libraries *ret)
 	int r = 0;
 	for (size_t i = 0; r >= 0 && i < store->given.count; i++)
 		if (!store->given.items[i].image->is_guest_code)
-			r = add_needs(&libraries, store->given.items[i].image);
+			r = add_dependencies(&libraries, store->given.items[i].image);
 	for (size_t i = 0; r >= 0 && i < libraries.list.count; i++)
 		if (libraries.list.items[i].image)
-			r = add_needs(&libraries, libraries.list.items[i].image);
+			r = add_dependencies(&libraries, libraries.list.items[i].image);
 	if (r >= 0 && libraries.list.count && !store->symfs)
 		r = add(&libraries, store, VDSO_PATH, open_own_vdso());
 	if (r < 0)

@@ -4,39 +4,27 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <sys/auxv.h>
+#include <zlib.h>
 
 #include "ptdecode/image/image.h"
 
-struct search {
+struct file_search {
 	struct image *image;
-	const struct build_id *id; /* that the file must have, unless it is empty */
-	const char *section;       /* that it must have; NULL for code */
-	bool has_crc;              /* the test for a debug link when there is no build id */
+	const struct build_id *id; /* the file must have this build id, unless it is empty */
+	const char *section;       /* the file must have this section; NULL when code is wanted */
+	bool has_crc;              /* with no build id, the file must have .gnu_debuglink's `crc` */
 	uint32_t crc;
 	struct elf_file *found;
-	const char *refusal; /* why the first file that was there would not do */
+	const char *refusal; /* why the first file that existed was rejected */
 };
-
-/* zlib's CRC-32, which .gnu_debuglink holds and libelf does not export. */
-static uint32_t debug_link_crc(struct cursor bytes)
-{
-	uint32_t table[256], crc = UINT32_MAX;
-	for (uint32_t i = 0; i < ARRAY_LENGTH(table); i++) {
-		table[i] = i;
-		for (int bit = 0; bit < CHAR_BIT; bit++)
-			table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xedb88320 : 0);
-	}
-	for (size_t i = 0; i < bytes.left; i++)
-		crc = table[(crc ^ bytes.next[i]) & 0xff] ^ crc >> CHAR_BIT;
-	return ~crc;
-}
 
 static bool has_section(const struct elf_file *file, const char *name)
 {
-	return elf_file_find_section(file, name, NULL);
+	struct elf_view view = elf_file_view(file);
+	return file->elf && view_has_debug_section(&view, name);
 }
 
-static void refuse(struct search *search, const char *refusal)
+static void refuse(struct file_search *search, const char *refusal)
 {
 	if (!search->refusal)
 		search->refusal = refusal;
@@ -47,13 +35,13 @@ static const char *explain_errno(int failure)
 	return failure == -EINVAL ? "not a regular file" : failure == -EBADMSG ? "it is damaged" : strerror(-failure);
 }
 
-/* Takes the file. */
-static void consider(struct search *search, struct elf_file *file)
+/* Makes `file` the result if it passes the search's tests, and otherwise frees it. */
+static void consider(struct file_search *search, struct elf_file *file)
 {
 	struct image *image = search->image;
 	struct cursor bytes = contents_all(file->contents);
 	bool differs = search->has_crc
-			       ? debug_link_crc(bytes) != search->crc
+			       ? crc32_z(0, bytes.next, bytes.left) != search->crc
 			       : !search->id->size && image->recorded_size && bytes.left != image->recorded_size;
 	if (search->id->size && !build_id_matches(search->id, &file->build_id))
 		refuse(search, store_text(image->store, "%s was refused: its build id is %s",
@@ -68,7 +56,7 @@ static void consider(struct search *search, struct elf_file *file)
 	elf_file_free(file);
 }
 
-PRINTF_LIKE(2, 3) static void try_path(struct search *search, const char *format, ...)
+PRINTF_LIKE(2, 3) static void try_path(struct file_search *search, const char *format, ...)
 {
 	char path[PATH_MAX];
 	va_list arguments;
@@ -86,8 +74,8 @@ PRINTF_LIKE(2, 3) static void try_path(struct search *search, const char *format
 		refuse(search, store_text(search->image->store, "cannot read %s: %s", path, explain_errno(r)));
 }
 
-/* This machine's copy is tried beside --symfs only when a build id can vouch for it. */
-static void try_system_path(struct search *search, const char *prefix, const char *path)
+/* Tries the path under --symfs, then on this machine. With --symfs, the second needs a build id to check it by. */
+static void try_system_path(struct file_search *search, const char *prefix, const char *path)
 {
 	const char *symfs = search->image->store->symfs;
 	if (symfs)
@@ -97,7 +85,7 @@ static void try_system_path(struct search *search, const char *prefix, const cha
 }
 
 /* perf keeps a folder for each id; before Linux 4.8 it kept the file itself. */
-static void try_cache(struct search *search, const char *folder, const char *suffix)
+static void try_cache(struct file_search *search, const char *folder, const char *suffix)
 {
 	static const char *const endings[] = { "/elf", "/vdso", "/debug", ".debug", "" };
 	struct build_id_text id = build_id_format(search->id);
@@ -109,7 +97,7 @@ static void try_cache(struct search *search, const char *folder, const char *suf
 	}
 }
 
-static void try_build_id(struct search *search)
+static void try_build_id(struct file_search *search)
 {
 	struct image_store *store = search->image->store;
 	if (!search->id->size)
@@ -127,7 +115,7 @@ static void try_build_id(struct search *search)
 		try_system_path(search, "", debug_file_path(search->id).text);
 }
 
-static void try_debuginfod(struct search *search)
+static void try_debuginfod(struct file_search *search)
 {
 	AUTO(freep)
 	char *path = search->found || !search->id->size
@@ -146,7 +134,7 @@ struct elf_file *open_own_vdso(void)
 	return elf_file_new(contents_from_memory((const uint8_t *)header, size, NULL));
 }
 
-static void try_own_vdso(struct search *search)
+static void try_own_vdso(struct file_search *search)
 {
 	struct elf_file *file = search->found ? NULL : open_own_vdso();
 	if (!file)
@@ -156,7 +144,7 @@ static void try_own_vdso(struct search *search)
 		store_note(search->image->store, "the trace does not say which vdso it used: taking this kernel's");
 }
 
-static void try_trace(struct search *search)
+static void try_trace(struct file_search *search)
 {
 	struct image *image = search->image;
 	if (image->link.link) {
@@ -165,11 +153,14 @@ static void try_trace(struct search *search)
 			refuse(search, store_text(image->store, "cannot read the shared copy %s: %s", image->link.link,
 						  explain_errno(r)));
 	}
-	if (image->embedded && !search->found)
-		search->found = elf_file_new(TAKE(image->embedded));
+	if (!image->embedded || search->found)
+		return;
+	if (image->kind == IMAGE_FILE && !image->was_overwritten && !image->store->symfs)
+		contents_set_original(image->embedded, image->recorded_path);
+	search->found = elf_file_new(TAKE(image->embedded));
 }
 
-static const char *explain_missing(const struct search *search)
+static const char *explain_missing(const struct file_search *search)
 {
 	const struct image *image = search->image;
 	if (image->kind == IMAGE_ANONYMOUS)
@@ -194,18 +185,23 @@ void locate_code(struct image *image)
 
 	struct path_text plain = image_plain_path(image);
 	const char *path = plain.text;
-	struct search search = { .image = image, .id = &image->build_id };
+	struct file_search search = { .image = image, .id = &image->build_id };
 	if (image->kind == IMAGE_FILE || image->kind == IMAGE_PERF_MAP) {
 		if (image->may_have_holes && image->is_in_trace && image->build_id.size) {
 			try_system_path(&search, "", path);
 			search.refusal = NULL;
 		}
 		try_trace(&search);
-		try_system_path(&search, "", path);
+		if (image->was_overwritten && !image->store->symfs)
+			refuse(&search, "it was replaced while it was being traced");
+		else
+			try_system_path(&search, "", path);
 		try_build_id(&search);
 		if (strcmp(path, VDSO_PATH) == 0)
 			try_own_vdso(&search);
 		try_debuginfod(&search);
+	} else if (image->kind == IMAGE_KERNEL) {
+		try_trace(&search);
 	}
 	image->file = search.found;
 	if (!image->file)
@@ -215,7 +211,7 @@ void locate_code(struct image *image)
 						    image->file->path ?: "another copy"));
 }
 
-static void try_debug_link(struct search *search)
+static void try_debug_link(struct file_search *search)
 {
 	const struct image *image = search->image;
 	const Elf_Data *data = elf_file_find_section(image->file, ".gnu_debuglink", NULL);
@@ -242,7 +238,7 @@ static void try_debug_link(struct search *search)
 	search->has_crc = false;
 }
 
-static struct elf_file *keep(struct search *search)
+static struct elf_file *keep(struct file_search *search)
 {
 	if (search->found && !VEC_PUSH(&search->image->debug_files, search->found))
 		elf_file_free(TAKE(search->found));
@@ -263,7 +259,7 @@ struct elf_file *locate_section(struct image *image, const char *section)
 			return given->image->file;
 
 	/* An --elf may be a stripped copy of what the trace holds, and a trace may hold less than the file on disk. */
-	struct search search = { .image = image, .id = &image->file->build_id, .section = section };
+	struct file_search search = { .image = image, .id = &image->file->build_id, .section = section };
 	if (image->embedded && (search.found = elf_file_new(TAKE(image->embedded))) && keep(&search) &&
 	    has_section(search.found, section))
 		return search.found;
@@ -284,7 +280,7 @@ struct elf_file *locate_section(struct image *image, const char *section)
 struct elf_file *locate_shared_dwarf(struct image *image, const struct elf_file *user, const char *path,
 				     const struct build_id *id)
 {
-	struct search search = { .image = image, .id = id, .section = ".debug_str" };
+	struct file_search search = { .image = image, .id = id, .section = ".debug_str" };
 	const char *beside = user->path ?: image->recorded_path;
 	if (*path == '/')
 		try_system_path(&search, "", path);

@@ -3,32 +3,42 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "ptdecode/image/generated.h"
 #include "ptdecode/image/image.h"
-#include "ptdecode/image/layers.h"
+#include "ptdecode/image/kernel.h"
 #include "ptdecode/image/unplaced.h"
 #include "ptdecode/input/facts.h"
 #include "ptdecode/input/limits.h"
 #include "ptdecode/input/search.h"
 
 struct space {
+	struct space_key {
+		const struct space
+			*process; /* when set, this is that space with a later kernel, and has nothing else */
+		size_t kernel_version;
+	} key;
+	UT_hash_handle hh;
+
 	struct layer layer;
 	const struct spaces *spaces; /* NULL for the guest's, which shares nothing */
 	uint32_t exec_count;
 	struct image *program;
 	const struct space *after_exec;
+	struct space *first_version; /* of this run of the program */
+	struct layer mapped_later; /* of a first version: what later ones first mapped into the holes of earlier ones */
 };
 
-struct version {
+struct space_version {
 	uint64_t since;
 	struct space *space;
 };
 
-struct process {
-	VEC(struct version) versions;
+struct process_spaces {
+	VEC(struct space_version) versions;
 };
 
 struct seen_file {
-	struct mapped_file file;
+	struct mapped_image file;
 	UT_hash_handle hh;
 };
 
@@ -37,13 +47,17 @@ struct spaces {
 	struct trace *trace;
 	size_t changes_done;
 	size_t embedded_files_done;
-	size_t inherited_mappings;
-	VEC(struct process) processes; /* by number */
-	size_t user_processes;         /* those with code */
+	size_t overlaps;
+	struct image *untimed; /* stands for code that was replaced, in a trace that cannot say when */
+	struct layer_pool pool;
+	VEC(struct process_spaces) processes; /* by number */
+	size_t user_processes;                /* how many processes, the kernel aside, have a space */
 	uint32_t last_user_process;
-	struct layer placed; /* by the command line, in every space */
+	struct layer placed; /* files at given or inferred addresses, seen from every space */
 	struct space guest;
-	VEC(struct placement) placements;
+	struct kernel_code kernel;
+	struct space *with_later_kernels; /* made when first asked for, under the store's lock */
+	VEC(struct placed_mapping) placements;
 	VEC(struct image *) unplaced;
 	VEC(struct seen_file *) files;
 	struct seen_file *files_seen;
@@ -51,16 +65,17 @@ struct spaces {
 
 static struct space *add_version(struct spaces *spaces, uint32_t number, uint64_t time)
 {
-	struct process *process = &spaces->processes.items[number];
+	struct process_spaces *process = &spaces->processes.items[number];
 	struct space *space = calloc(1, sizeof(*space));
 	if (!space || !VEC_RESERVE(&process->versions, 1)) {
 		free(space);
 		return NULL;
 	}
-	struct version version = { .space = space };
+	struct space_version version = { .space = space };
 	space->spaces = spaces;
+	space->first_version = space;
 	if (process->versions.count) {
-		const struct version *last = VEC_LAST(&process->versions);
+		const struct space_version *last = VEC_LAST(&process->versions);
 		version.since = MAX(time, last->since);
 		space->exec_count = last->space->exec_count;
 	} else if (number != TRACE_KERNEL_PROCESS) {
@@ -74,9 +89,9 @@ static struct space *add_version(struct spaces *spaces, uint32_t number, uint64_
 static struct space *current_space(struct spaces *spaces, uint32_t number)
 {
 	while (spaces->processes.count <= number)
-		if (!VEC_PUSH(&spaces->processes, (struct process){ 0 }))
+		if (!VEC_PUSH(&spaces->processes, (struct process_spaces){ 0 }))
 			return NULL;
-	struct process *process = &spaces->processes.items[number];
+	struct process_spaces *process = &spaces->processes.items[number];
 	return process->versions.count ? VEC_LAST(&process->versions)->space : add_version(spaces, number, 0);
 }
 
@@ -86,7 +101,7 @@ static struct space *kernel_space(const struct spaces *spaces)
 }
 
 /* Whether code that ran in `old` would have been the same in `new`, where they overlap. */
-static bool agrees(const struct mapping *old, const struct mapping *new)
+static bool has_same_code(const struct mapping *old, const struct mapping *new)
 {
 	if (old->image->kind == IMAGE_ANONYMOUS)
 		return new->image->kind == IMAGE_GENERATED;
@@ -99,7 +114,7 @@ static bool agrees(const struct mapping *old, const struct mapping *new)
 	       memcmp(old_bytes, new_bytes, size) == 0;
 }
 
-static int remember_file(struct spaces *spaces, struct mapped_file file)
+static int remember_file(struct spaces *spaces, struct mapped_image file)
 {
 	struct seen_file *seen;
 	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
@@ -117,29 +132,43 @@ static int remember_file(struct spaces *spaces, struct mapped_file file)
 	return seen->hh.tbl ? 0 : -ENOMEM;
 }
 
-/* Code that a program has patched keeps the names and lines of the file that it lies in. */
-static bool take_file_names(struct image *image, const struct space *space, const struct code_change *change)
+static const struct mapping *mapping_for(struct spaces *spaces, const struct space *space,
+					 const struct code_change *change)
 {
-	const struct mapping *old = layer_find(&space->layer, change->start, change->start + 1);
-	if (image->kind != IMAGE_GENERATED || !old || old->image->named_by->kind != IMAGE_FILE)
-		return false;
-	image_file(old->image);
-	image->named_by = old->image->named_by;
-	image->path = image->named_by->path;
-	image->base = change->start - old->bias;
-	return true;
+	if (change->kind == CODE_GENERATED)
+		return generated_mapping(spaces->store, spaces->trace, &space->layer, change);
+	struct image *image = image_for_change(spaces->store, spaces->trace, change);
+	return image ? image_mapping(image, change->start, change->start + change->size,
+				     image->named_by == image ? change->file_offset : 0)
+		     : NULL;
+}
+
+static int make_unknown(struct spaces *spaces, struct space *space, const struct mapping *range)
+{
+	struct image *image = spaces->untimed ?: image_new(spaces->store, IMAGE_FILE, "[replaced]");
+	const struct mapping *mapping = image ? image_mapping(image, range->start, range->end, 0) : NULL;
+	if (!mapping)
+		return -ENOMEM;
+	image->located = true;
+	image->missing_reason = "code was replaced, and the trace has no time to tell which ran: record without tsc=0";
+	spaces->untimed = image;
+	return layer_put(&spaces->pool, &space->layer, mapping);
 }
 
 static int map_code(struct spaces *spaces, struct space *space, const struct code_change *change)
 {
-	struct image *image = image_for_change(spaces->store, spaces->trace, change);
-	if (!image)
+	const struct mapping *new = mapping_for(spaces, space, change);
+	if (!new)
 		return -ENOMEM;
-	bool is_file = image->named_by == image, is_patch = take_file_names(image, space, change);
-	const struct mapping *new =
-		image_mapping(image, change->start, change->start + change->size, is_file ? change->file_offset : 0);
-	if (!new || (!is_patch &&
-		     remember_file(spaces, (struct mapped_file){ image->named_by, is_file ? change->inode : 0 }) < 0))
+	struct image *image = new->image;
+	const struct mapping *first = layer_find(&space->layer, new->start, new->end);
+	if (is_text_on_huge_pages(first, image, change))
+		return 0;
+	if (image->kind == IMAGE_ANONYMOUS)
+		image->covers = file_beneath(first);
+	bool is_file = image->named_by == image, is_patch = !is_file && image->named_by->kind == IMAGE_FILE;
+	if (!is_patch &&
+	    remember_file(spaces, (struct mapped_image){ image->named_by, is_file ? change->inode : 0 }) < 0)
 		return -ENOMEM;
 	if (!space->program && image->kind == IMAGE_FILE && *image->recorded_path != '[')
 		space->program = image;
@@ -148,23 +177,30 @@ static int map_code(struct spaces *spaces, struct space *space, const struct cod
 	for (const struct mapping *old = layer_find(&space->layer, new->start, new->end); old;
 	     old = layer_find(&space->layer, old->end, new->end)) {
 		if (old == new ||
-		    (agrees(old, new) && old->image->file && old->start <= new->start && old->end >= new->end))
+		    (has_same_code(old, new) && old->image->file && old->start <= new->start && old->end >= new->end))
 			return 0;
 		overlaps = true;
+		spaces->overlaps++;
 		/* mprotect announces anonymous memory again, and leaves the code in it as it was. */
-		replaces |= image->kind == IMAGE_ANONYMOUS ? old->image->named_by == old->image : !agrees(old, new);
+		replaces |= image->kind == IMAGE_ANONYMOUS ? old->image->named_by->kind != IMAGE_PERF_MAP
+							   : !has_same_code(old, new);
 	}
 	if (image->kind == IMAGE_ANONYMOUS && overlaps && !replaces)
 		return 0;
-	if (replaces && change->process != TRACE_KERNEL_PROCESS) {
+	if (replaces) {
+		if (!trace_pt_setup(spaces->trace)->has_time && trace_facts(spaces->trace)->origin == TRACE_FROM_PTD)
+			return make_unknown(spaces, space, new);
 		struct space *next = add_version(spaces, change->process, change->time);
-		if (!next || layer_cover(&next->layer, &space->layer) < 0)
+		if (!next || layer_fill(&spaces->pool, &next->layer, &space->layer) < 0)
 			return -ENOMEM;
-		spaces->inherited_mappings += next->layer.entries.count;
 		next->program = space->program;
+		next->first_version = space->first_version;
 		space = next;
 	}
-	return layer_put(&space->layer, new);
+	if (space != space->first_version &&
+	    layer_put_uncovered(&spaces->pool, &space->first_version->mapped_later, new, &space->layer) < 0)
+		return -ENOMEM;
+	return layer_put(&spaces->pool, &space->layer, new);
 }
 
 static int put_placed(struct spaces *spaces, const struct mapping *mapping)
@@ -172,18 +208,27 @@ static int put_placed(struct spaces *spaces, const struct mapping *mapping)
 	struct space *everywhere = kernel_space(spaces);
 	if (!everywhere->program && mapping->image->file && mapping->image->file->elf)
 		everywhere->program = mapping->image;
-	return layer_put(&spaces->placed, mapping);
+	return layer_put(&spaces->pool, &spaces->placed, mapping);
 }
 
-static int place_again(struct spaces *spaces, const struct code_change *change)
+static int place_from_record(struct spaces *spaces, const struct code_change *change)
 {
 	struct image *image = image_for_change(spaces->store, spaces->trace, change);
 	const struct mapping *mapping =
 		image ? image_mapping(image, change->start, change->start + change->size, change->file_offset) : NULL;
-	if (!mapping || remember_file(spaces, (struct mapped_file){ image, change->inode }) < 0)
+	if (!mapping || remember_file(spaces, (struct mapped_image){ image, change->inode }) < 0)
 		return -ENOMEM;
 	image_file(image);
 	return put_placed(spaces, mapping);
+}
+
+/* kernel.c maps it. Here it is only listed, for --extract. */
+static int remember_kernel_file(struct spaces *spaces, const struct code_change *change)
+{
+	if (change->kind != CODE_MAPPED || !trace_embedded_file(spaces->trace, change))
+		return 0;
+	struct image *image = image_for_change(spaces->store, spaces->trace, change);
+	return image ? remember_file(spaces, (struct mapped_image){ image, change->inode }) : -ENOMEM;
 }
 
 static int apply_change(struct spaces *spaces, const struct code_change *change)
@@ -197,12 +242,9 @@ static int apply_change(struct spaces *spaces, const struct code_change *change)
 		if (!other)
 			return -ENOMEM;
 		space->program = other->program;
-		if (layer_fill(&space->layer, &other->layer) < 0)
-			return -ENOMEM;
-		spaces->inherited_mappings += space->layer.entries.count;
-		return 0;
+		return layer_fill(&spaces->pool, &space->layer, &other->layer);
 	case CODE_PLACED:
-		return place_again(spaces, change);
+		return place_from_record(spaces, change);
 	case CODE_EXECUTED:
 		if (!layer_find(&space->layer, 0, UINT64_MAX))
 			return 0;
@@ -213,7 +255,8 @@ static int apply_change(struct spaces *spaces, const struct code_change *change)
 		space->after_exec = other;
 		return 0;
 	default:
-		return map_code(spaces, space, change);
+		return is_kernel_change(change) ? remember_kernel_file(spaces, change)
+						: map_code(spaces, space, change);
 	}
 }
 
@@ -227,12 +270,13 @@ int spaces_update(struct spaces *spaces, struct ptbuf_error *error)
 	while (spaces->changes_done < trace_code_change_count(trace)) {
 		if (apply_change(spaces, trace_code_change(trace, spaces->changes_done++)) < 0)
 			return FAIL_NO_MEMORY(error);
-		if (spaces->inherited_mappings > LIMIT_INHERITED_MAPPINGS)
-			return FAIL(error, -E2BIG,
-				    "%s has more than %s inherited mappings, which is the limit: record less at a time",
-				    trace_facts(trace)->path, format_count(LIMIT_INHERITED_MAPPINGS).text);
+		if (spaces->overlaps > LIMIT_OVERLAPS)
+			return FAIL(
+				error, -E2BIG,
+				"%s has more than %s overlaps of mappings, which is the limit: record less at a time",
+				trace_facts(trace)->path, format_count(LIMIT_OVERLAPS).text);
 	}
-	return 0;
+	return spaces->kernel.trace && kernel_code_update(&spaces->kernel) < 0 ? FAIL_NO_MEMORY(error) : 0;
 }
 
 int spaces_read_to_end(struct spaces *spaces, struct ptbuf_error *error)
@@ -249,14 +293,14 @@ int spaces_place_range(struct spaces *spaces, struct image *image, uint64_t star
 		return 0;
 	if (image->is_guest_code) {
 		const struct mapping *mapping = image_mapping(image, start, start + size, offset);
-		return mapping ? layer_put(&spaces->guest.layer, mapping) : -ENOMEM;
+		return mapping ? layer_put(&spaces->pool, &spaces->guest.layer, mapping) : -ENOMEM;
 	}
-	struct placement placement = { image_mapping(image, start, start + size, offset),
-				       UINT64_MAX - spaces->files.count };
+	struct placed_mapping placement = { image_mapping(image, start, start + size, offset),
+					    UINT64_MAX - spaces->files.count };
 	if (spaces->placements.count && VEC_LAST(&spaces->placements)->mapping->image == image)
 		placement.inode = VEC_LAST(&spaces->placements)->inode;
 	if (!placement.mapping || !VEC_PUSH(&spaces->placements, placement) ||
-	    remember_file(spaces, (struct mapped_file){ image, placement.inode }) < 0)
+	    remember_file(spaces, (struct mapped_image){ image, placement.inode }) < 0)
 		return -ENOMEM;
 	return put_placed(spaces, placement.mapping);
 }
@@ -295,7 +339,7 @@ size_t spaces_placement_count(const struct spaces *spaces)
 	return spaces->placements.count;
 }
 
-const struct placement *spaces_placement(const struct spaces *spaces, size_t index)
+const struct placed_mapping *spaces_placement(const struct spaces *spaces, size_t index)
 {
 	return &spaces->placements.items[index];
 }
@@ -310,6 +354,15 @@ void spaces_note(struct spaces *spaces, const char *format, ...)
 	store_note(spaces->store, store_text(spaces->store, "%s", line));
 }
 
+/* After the user's files have been placed, since the kernel's patches go on top of them. */
+static int add_kernel(struct spaces *spaces)
+{
+	int r = kernel_code_init(&spaces->kernel, spaces->store, spaces->trace, &spaces->pool, &spaces->placed);
+	for (struct image *copy = spaces->kernel.kcore; copy && r >= 0; copy = copy->kallsyms)
+		r = remember_file(spaces, (struct mapped_image){ copy, 0 });
+	return r;
+}
+
 int spaces_new(struct image_store *store, struct trace *trace, struct spaces **ret, struct ptbuf_error *error)
 {
 	AUTO(spaces_freep) struct spaces *spaces = calloc(1, sizeof(*spaces));
@@ -322,6 +375,8 @@ int spaces_new(struct image_store *store, struct trace *trace, struct spaces **r
 		r = given_file_apply(spaces, &store->given.items[i], error);
 	if (r < 0)
 		return r;
+	if (add_kernel(spaces) < 0)
+		return FAIL_NO_MEMORY(error);
 	*ret = TAKE(spaces);
 	return 0;
 }
@@ -331,15 +386,14 @@ void spaces_free(struct spaces *spaces)
 	if (!spaces)
 		return;
 	VEC_FOREACH(process, &spaces->processes) {
-		VEC_FOREACH(version, &process->versions) {
-			layer_free(&version->space->layer);
+		VEC_FOREACH(version, &process->versions)
 			free(version->space);
-		}
 		VEC_FREE(&process->versions);
 	}
 	VEC_FREE(&spaces->processes);
-	layer_free(&spaces->placed);
-	layer_free(&spaces->guest.layer);
+	FREE_HASH_TABLE(spaces->with_later_kernels);
+	kernel_code_free(&spaces->kernel);
+	layer_pool_free(&spaces->pool);
 	VEC_FREE(&spaces->placements);
 	VEC_FREE(&spaces->unplaced);
 	HASH_CLEAR(hh, spaces->files_seen);
@@ -349,10 +403,28 @@ void spaces_free(struct spaces *spaces)
 	free(spaces);
 }
 
+/* When memory runs out, it is a space with no code, which makes a gap. */
+static const struct space *with_kernel(struct spaces *spaces, struct space_key key)
+{
+	static const struct space empty;
+	struct space *space;
+	pthread_mutex_lock(&spaces->store->lock);
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
+	HASH_FIND(hh, spaces->with_later_kernels, &key, sizeof(key), space);
+	if (!space && (space = malloc(sizeof(*space)))) {
+		*space = (struct space){ .key = key };
+		HASH_ADD(hh, spaces->with_later_kernels, key, sizeof(key), space);
+		if (!space->hh.tbl)
+			free(TAKE(space));
+	}
+	pthread_mutex_unlock(&spaces->store->lock);
+	return space ?: &empty;
+}
+
 const struct space *spaces_at(const struct spaces *spaces, const struct trace_thread *thread, uint64_t time,
 			      uint64_t *ret_until)
 {
-	/* A thread of which nothing is known can only be the one process's, if there is but one. */
+	/* An unknown thread is taken to belong to the only process, if there is only one. */
 	uint32_t number = thread->process;
 	if (number == TRACE_KERNEL_PROCESS || number >= spaces->processes.count ||
 	    !spaces->processes.items[number].versions.count)
@@ -360,11 +432,25 @@ const struct space *spaces_at(const struct spaces *spaces, const struct trace_th
 				 ? spaces->last_user_process
 				 : TRACE_KERNEL_PROCESS;
 
-	const struct version *versions = spaces->processes.items[number].versions.items;
+	const struct space_version *versions = spaces->processes.items[number].versions.items;
 	size_t count = spaces->processes.items[number].versions.count;
 	size_t next = trace_pt_setup(spaces->trace)->has_time ? COUNT_UP_TO(versions, count, since, time) : count;
-	*ret_until = next < count ? versions[next].since : UINT64_MAX;
-	return versions[next - 1].space;
+	struct space_key key = { versions[next - 1].space, kernel_version_at(&spaces->kernel, time, ret_until) };
+	if (next < count)
+		*ret_until = MIN(*ret_until, versions[next].since);
+	return key.kernel_version ? with_kernel((struct spaces *)spaces, key) : key.process;
+}
+
+uint64_t spaces_next_kernel_change(const struct spaces *spaces, uint64_t time)
+{
+	uint64_t until;
+	kernel_version_at(&spaces->kernel, time, &until);
+	return until;
+}
+
+uint64_t spaces_switch_address(const struct spaces *spaces)
+{
+	return spaces->kernel.switch_address;
 }
 
 const struct space *spaces_guest(const struct spaces *spaces)
@@ -374,10 +460,13 @@ const struct space *spaces_guest(const struct spaces *spaces)
 
 bool spaces_have_guest_code(const struct spaces *spaces)
 {
-	return spaces->guest.layer.entries.count;
+	return spaces->guest.layer.root;
 }
 
-/* Callers take a mapping to hold all of its range, so it must not reach under code that the command line placed. */
+/*
+ * Placed code hides what the trace mapped there. Callers assume that a mapping is valid over its whole range, so this
+ * cuts it down to the part around `address` that is not hidden.
+ */
 static const struct mapping *uncovered_part(const struct spaces *spaces, const struct mapping *mapping,
 					    uint64_t address)
 {
@@ -399,36 +488,41 @@ static const struct mapping *uncovered_part(const struct spaces *spaces, const s
 
 const struct mapping *space_find(const struct space *space, uint64_t address)
 {
+	size_t kernel_version = space->key.kernel_version;
+	space = space->key.process ?: space;
 	if (!space->spaces)
 		return layer_find(&space->layer, address, address + 1);
+	const struct mapping *kernels = kernel_find(&space->spaces->kernel, kernel_version, address);
+	if (kernels && address >> 63)
+		return kernels;
 
-	/* Without MTC the clock may still stand before an exec when the new program starts. */
-	const struct layer *layers[] = { &space->spaces->placed, &space->layer,
-					 space->after_exec ? &space->after_exec->layer : NULL,
-					 &kernel_space(space->spaces)->layer };
+	/*
+	 * Without MTC, the new program's first instructions may have a time before the exec. So look past the exec too.
+	 */
+	const struct layer *layers[] = { &space->spaces->placed, &space->layer, &space->first_version->mapped_later,
+					 space->after_exec ? &space->after_exec->layer : NULL };
 	for (size_t i = 0; i < ARRAY_LENGTH(layers); i++) {
 		const struct mapping *mapping = layer_find(layers[i], address, address + 1);
 		if (mapping) {
 			image_file(mapping->image);
-			return i && space->spaces->placed.entries.count
-				       ? uncovered_part(space->spaces, mapping, address)
-				       : mapping;
+			return i && space->spaces->placed.root ? uncovered_part(space->spaces, mapping, address)
+							       : mapping;
 		}
 	}
-	return NULL;
+	return kernels;
 }
 
 uint32_t space_exec_count(const struct space *space)
 {
-	return space->exec_count;
+	return (space->key.process ?: space)->exec_count;
 }
 
 struct image *space_program(const struct space *space)
 {
-	return space->program;
+	return (space->key.process ?: space)->program;
 }
 
-const struct mapped_file *spaces_file(const struct spaces *spaces, size_t index)
+const struct mapped_image *spaces_mapped_image(const struct spaces *spaces, size_t index)
 {
 	return index < spaces->files.count ? &spaces->files.items[index]->file : NULL;
 }
@@ -441,4 +535,9 @@ struct trace *spaces_trace(const struct spaces *spaces)
 struct image_store *spaces_store(const struct spaces *spaces)
 {
 	return spaces->store;
+}
+
+const struct function *const *spaces_functions(const struct spaces *spaces)
+{
+	return spaces->store->functions;
 }

@@ -38,6 +38,12 @@ int spaces_update(struct spaces *spaces, struct ptbuf_error *error);
 const struct space *spaces_at(const struct spaces *spaces, const struct trace_thread *thread, uint64_t time,
 			      uint64_t *ret_until);
 
+/* The first time after `time` at which the kernel replaces some of its code, or UINT64_MAX. */
+uint64_t spaces_next_kernel_change(const struct spaces *spaces, uint64_t time);
+
+/* Where a traced kernel jumps once it has switched to another thread's stack, or 0 when that is not known. */
+uint64_t spaces_switch_address(const struct spaces *spaces);
+
 /* What --guest-elf and --guest-raw gave, which no other space holds. Never NULL. */
 const struct space *spaces_guest(const struct spaces *spaces);
 bool spaces_have_guest_code(const struct spaces *spaces);
@@ -61,9 +67,6 @@ size_t mapping_code(const struct mapping *mapping, uint64_t address, const uint8
 /* Printable. */
 const char *image_path(const struct image *image);
 
-/* In hexadecimal; "" when there is none. */
-const char *image_build_id(const struct image *image);
-
 /* Why mapping_code() finds nothing: a printable line with the file, its build id and the flag that supplies it. */
 const char *image_missing_reason(const struct image *image);
 
@@ -85,6 +88,16 @@ struct function {
 	const struct function *whole; /* itself or, for a .cold part, the function that it was split from */
 };
 
+enum {
+	LISTED_FUNCTION_BITS = 21,
+	MAX_LISTED_FUNCTIONS = 1 << LISTED_FUNCTION_BITS,
+};
+
+struct spaces;
+
+/* The functions by index, for those under MAX_LISTED_FUNCTIONS. It lives as long as the image store. */
+const struct function *const *spaces_functions(const struct spaces *spaces);
+
 /* Reads the image's symbols on first use. NULL only when memory ran out. */
 const struct function *mapping_function(const struct mapping *mapping, uint64_t address);
 
@@ -93,3 +106,6 @@ const char *function_name(const struct function *function);
 
 /* As the symbol table has it, mangled and perhaps not printable, less any @version; NULL when there is none. */
 const char *function_symbol(const struct function *function);
+
+/* A byte, 0 at first, in which calls/roles.c keeps what it has read from the symbol. Any thread may use it. */
+_Atomic uint8_t *function_role_note(const struct function *function);

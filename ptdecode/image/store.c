@@ -1,19 +1,28 @@
 /* SPDX-License-Identifier: MIT */
 #include <stdarg.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "ptdecode/image/image.h"
+#include "ptdecode/image/lines.h"
 #include "ptdecode/input/setup.h"
+
+#define FUNCTIONS_SIZE (MAX_LISTED_FUNCTIONS * sizeof(struct function *))
 
 int image_store_new(struct image_store **ret, struct ptbuf_error *error)
 {
 	struct image_store *store = malloc(sizeof(*store));
-	if (!store)
+	void *functions = store ? mmap(NULL, FUNCTIONS_SIZE, PROT_READ | PROT_WRITE,
+				       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+				: MAP_FAILED;
+	if (functions == MAP_FAILED) {
+		free(store);
 		return FAIL_NO_MEMORY(error);
-	*store = (struct image_store){ .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
+	}
+	*store = (struct image_store){ .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .functions = functions };
 	*ret = store;
 	return 0;
 }
@@ -22,7 +31,9 @@ void image_store_free(struct image_store *store)
 {
 	if (!store)
 		return;
+	munmap(store->functions, FUNCTIONS_SIZE);
 	HASH_CLEAR(hh, store->images_by_key);
+	HASH_CLEAR(hh, store->mappings);
 	/* Newest first: an image may borrow the file of an --elf. */
 	while (store->images.count)
 		image_free(store->images.items[--store->images.count]);
@@ -51,6 +62,7 @@ static const char *intern(struct image_store *store, const char *text)
 	entry = malloc(sizeof(*entry) + length + 1);
 	if (!entry)
 		return "";
+	entry->bytes = NULL;
 	memcpy(entry->text, text, length + 1);
 	HASH_ADD_KEYPTR(hh, store->texts, entry->text, length, entry);
 	if (entry->hh.tbl)
@@ -77,6 +89,27 @@ const char *store_text(struct image_store *store, const char *format, ...)
 	return text;
 }
 
+static struct interned_text *entry_of(const char *text)
+{
+	return (struct interned_text *)(text - offsetof(struct interned_text, text));
+}
+
+const char *store_path(struct image_store *store, const char *path)
+{
+	const char *text = store_text(store, "%s", path);
+	if (*text && strcmp(text, path) != 0) {
+		pthread_mutex_lock(&store->lock);
+		entry_of(text)->bytes = intern(store, path);
+		pthread_mutex_unlock(&store->lock);
+	}
+	return text;
+}
+
+const char *source_path_bytes(const char *path)
+{
+	return *path && entry_of(path)->bytes ? entry_of(path)->bytes : path;
+}
+
 void store_note(struct image_store *store, const char *text)
 {
 	pthread_mutex_lock(&store->lock);
@@ -96,7 +129,8 @@ const char *image_store_next_note(struct image_store *store)
 	return note;
 }
 
-int store_consider_debug_file(struct image_store *store, const struct trace *trace, const struct embedded_file *file)
+int store_consider_debug_file(struct image_store *store, const struct trace *trace,
+			      const struct trace_embedded_file *file)
 {
 	struct path_text path = debug_file_path(&file->build_id);
 	if (!file->ranges.count || trace_embedded_file(trace, &(struct code_change){ .path = path.text }) != file)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* For ptdecode/place: the files whose load address neither the trace nor the command line gives. Not during a decode.
- */
+/* For ptdecode/place: files whose load address neither the trace nor the user gives. Not for use during a decode. */
 #pragma once
 
 #include "base/macro.h"
@@ -18,6 +17,7 @@ int spaces_place(struct spaces *spaces, struct image *image, uint64_t bias);
 /* Whether anything has been placed in [start, end). */
 bool spaces_is_taken(const struct spaces *spaces, uint64_t start, uint64_t end);
 
+/* Adds a line for image_store_next_note(). */
 void spaces_note(struct spaces *spaces, const char *format, ...) PRINTF_LIKE(2, 3);
 
 struct library {
@@ -33,13 +33,14 @@ struct libraries {
 int spaces_find_libraries(struct spaces *spaces, struct libraries *ret);
 
 /* The image's own addresses from its first byte of code to its last, and whether that is 32- or 64-bit code. */
-struct code_extent {
+struct code_bounds {
 	uint64_t start;
 	uint64_t end; /* exclusive */
 	unsigned address_bits;
+	uint64_t file_size;
 };
 
-struct code_extent image_code_extent(const struct image *image);
+struct code_bounds image_code_bounds(const struct image *image);
 
 /* Where the loader enters a file in every run: its start, its first constructor and its end. 0 where it has none. */
 struct entry_points {

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * An input as one run of memory that never moves and that the kernel can page out. A regular file is mapped. A pipe,
- * and anything compressed with zstd, is copied as it is asked for into an unlinked file, and that is mapped.
+ * The bytes of an input, at an address that never changes and in memory that the kernel can page out. A regular file is
+ * mapped. A pipe, and anything compressed with zstd, is copied on demand into an unlinked file, and that is mapped.
  */
 #pragma once
 
 #include "base/cleanup.h"
-#include "libptbuf/ptbuf.h"
+#include "base/error.h"
 #include "ptdecode/input/cursor.h"
 
 struct input;
@@ -24,8 +24,11 @@ int input_need(struct input *input, uint64_t size, struct ptbuf_error *error);
 /* All that has been read so far. */
 struct cursor input_bytes(const struct input *input);
 
-/* Why a compressed input ended early, in words that follow its name; or NULL. */
-const char *input_fault(const struct input *input);
+/* Why a compressed input ended early, as words to put after its name ("is truncated at offset 9"); or NULL. */
+const char *input_early_end(const struct input *input);
+
+/* Whether it can grow no further, as when it is a regular file that is not compressed. */
+bool input_is_mapped_whole(const struct input *input);
 
 bool input_is_pipe(const struct input *input);
 

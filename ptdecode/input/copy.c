@@ -2,8 +2,8 @@
 #include "ptdecode/input/copy.h"
 
 #include "base/error.h"
-#include "libptbuf/trace/crc32c.h"
 #include "ptdecode/input/reader.h"
+#include "tracefile/crc32c.h"
 
 enum {
 	SPAN_BYTES = 256 * KIB,
@@ -11,8 +11,11 @@ enum {
 	ANY_PMU_TYPE = 8,
 };
 
-/* The input on its way out. Each of `offsets` is where a word lies that points into the file. */
-struct copy {
+/*
+ * The state of copying a perf.data with `added` inserted at `insert_at`. The insertion moves all that follows it, so
+ * `offsets` lists the positions of the 64-bit words that must grow by its size. `done` counts the input bytes written.
+ */
+struct trace_copier {
 	struct cursor file;
 	VEC(uint64_t) offsets;
 	struct trace_records added;
@@ -21,87 +24,87 @@ struct copy {
 	FILE *out;
 };
 
-static void copy_free(struct copy *copy)
+static void copier_free(struct trace_copier *copier)
 {
-	VEC_FREE(&copy->offsets);
-	trace_records_free(&copy->added);
-	fclosep(&copy->out);
+	VEC_FREE(&copier->offsets);
+	trace_records_free(&copier->added);
+	fclosep(&copier->out);
 }
 
 /* Puts a checksum after every few records. */
-static int seal(const struct trace_records *records, struct trace_records *sealed)
+static int add_checksums(const struct trace_records *records, struct trace_records *checked)
 {
 	size_t start = 0;
 	for (size_t at = 0; at < records->bytes.count;) {
 		const struct perf_event_header *record = (const void *)(records->bytes.items + at);
 		at += record->size;
-		if (trace_records_add(sealed, record) < 0)
+		if (trace_records_add(checked, record) < 0)
 			return -ENOMEM;
 		if (at - start < SPAN_BYTES && at < records->bytes.count)
 			continue;
 		struct trace_record_checksum checksum = { .size = at - start,
 							  .crc32c =
 								  crc32c(0, records->bytes.items + start, at - start) };
-		if (trace_records_add_private(sealed, TRACE_RECORD_CHECKSUM, &checksum, sizeof(checksum), NULL, 0) < 0)
+		if (trace_records_add_private(checked, TRACE_RECORD_CHECKSUM, &checksum, sizeof(checksum), NULL, 0) < 0)
 			return -ENOMEM;
 		start = at;
 	}
 	return 0;
 }
 
-static uint64_t word_at(const struct copy *copy, uint64_t offset)
+static uint64_t word_at(const struct trace_copier *copier, uint64_t offset)
 {
-	struct cursor word = cursor_slice(copy->file, offset, sizeof(uint64_t));
+	struct cursor word = cursor_slice(copier->file, offset, sizeof(uint64_t));
 	return CURSOR_READ(&word, uint64_t);
 }
 
-static bool add_offset(struct copy *copy, uint64_t offset)
+static bool add_offset(struct trace_copier *copier, uint64_t offset)
 {
-	return cursor_slice(copy->file, offset, sizeof(uint64_t)).overrun || word_at(copy, offset) < copy->insert_at ||
-	       VEC_PUSH(&copy->offsets, offset);
+	return cursor_slice(copier->file, offset, sizeof(uint64_t)).overrun ||
+	       word_at(copier, offset) < copier->insert_at || VEC_PUSH(&copier->offsets, offset);
 }
 
 /* perf's index of AUXTRACE records: a count, then a perf_file_section for each. */
-static bool add_index(struct copy *copy, uint64_t offset)
+static bool add_index(struct trace_copier *copier, uint64_t offset)
 {
-	uint64_t count = MIN(word_at(copy, offset), copy->file.left / sizeof(struct perf_file_section));
+	uint64_t count = MIN(word_at(copier, offset), copier->file.left / sizeof(struct perf_file_section));
 	for (uint64_t i = 0; i < count; i++)
-		if (!add_offset(copy, offset + sizeof(count) + i * sizeof(struct perf_file_section)))
+		if (!add_offset(copier, offset + sizeof(count) + i * sizeof(struct perf_file_section)))
 			return false;
 	return true;
 }
 
-static bool find_offsets(struct copy *copy)
+static bool find_offsets(struct trace_copier *copier)
 {
-	struct cursor start = copy->file;
+	struct cursor start = copier->file;
 	struct perf_file_header header = CURSOR_READ(&start, struct perf_file_header);
-	copy->insert_at = header.data.offset;
-	bool ok = add_offset(copy, offsetof(struct perf_file_header, attrs.offset)) &&
-		  (!header.data.size || VEC_PUSH(&copy->offsets, offsetof(struct perf_file_header, data.size)));
+	copier->insert_at = header.data.offset;
+	bool ok = add_offset(copier, offsetof(struct perf_file_header, attrs.offset)) &&
+		  (!header.data.size || VEC_PUSH(&copier->offsets, offsetof(struct perf_file_header, data.size)));
 	for (uint64_t end = header.attr_size; ok && end <= header.attrs.size; end += header.attr_size)
-		ok = add_offset(copy, header.attrs.offset + end - sizeof(struct perf_file_section));
+		ok = add_offset(copier, header.attrs.offset + end - sizeof(struct perf_file_section));
 
 	uint64_t section = header.data.offset + header.data.size;
 	for (unsigned bit = 0; ok && header.data.size && bit < 8 * sizeof(header.features); bit++) {
 		if (!(header.features[bit / 64] >> bit % 64 & 1))
 			continue;
-		ok = add_offset(copy, section) &&
-		     (bit != PERF_FEATURE_AUXTRACE || add_index(copy, word_at(copy, section)));
+		ok = add_offset(copier, section) &&
+		     (bit != PERF_FEATURE_AUXTRACE || add_index(copier, word_at(copier, section)));
 		section += sizeof(struct perf_file_section);
 	}
 	return ok;
 }
 
-static void write_up_to(struct copy *copy, uint64_t end)
+static void write_up_to(struct trace_copier *copier, uint64_t end)
 {
-	if (copy->added.bytes.count && end >= copy->insert_at) {
-		uint64_t before = MAX(copy->insert_at, copy->done);
-		fwrite(copy->file.next + copy->done, 1, before - copy->done, copy->out);
-		fwrite(copy->added.bytes.items, 1, TAKE_AND_SET(copy->added.bytes.count, 0), copy->out);
-		copy->done = before;
+	if (copier->added.bytes.count && end >= copier->insert_at) {
+		uint64_t before = MAX(copier->insert_at, copier->done);
+		fwrite(copier->file.next + copier->done, 1, before - copier->done, copier->out);
+		fwrite(copier->added.bytes.items, 1, TAKE_AND_SET(copier->added.bytes.count, 0), copier->out);
+		copier->done = before;
 	}
-	fwrite(copy->file.next + copy->done, 1, end - copy->done, copy->out);
-	copy->done = end;
+	fwrite(copier->file.next + copier->done, 1, end - copier->done, copier->out);
+	copier->done = end;
 }
 
 static int compare_words(const void *a, const void *b)
@@ -114,24 +117,25 @@ static int copy_perf_data(struct trace *trace, const struct trace_records *recor
 	int r = input_need(trace->input, UINT64_MAX, error);
 	if (r < 0)
 		return r;
-	AUTO(copy_free)
-	struct copy copy = { .file = input_bytes(trace->input), .insert_at = sizeof(struct perf_pipe_header) };
-	if (seal(records, &copy.added) < 0 || (!trace->is_pipe_layout && !find_offsets(&copy)) ||
-	    !(copy.out = fdopen(dup(fd), "w")))
+	AUTO(copier_free)
+	struct trace_copier copier = { .file = input_bytes(trace->input),
+				       .insert_at = sizeof(struct perf_pipe_header) };
+	if (add_checksums(records, &copier.added) < 0 || (!trace->is_pipe_layout && !find_offsets(&copier)) ||
+	    !(copier.out = fdopen(dup(fd), "w")))
 		return FAIL_NO_MEMORY(error);
 
-	uint64_t shift = copy.added.bytes.count;
-	VEC_SORT(&copy.offsets, compare_words);
-	VEC_FOREACH(offset, &copy.offsets) {
-		if (*offset < copy.done)
+	uint64_t shift = copier.added.bytes.count;
+	VEC_SORT(&copier.offsets, compare_words);
+	VEC_FOREACH(offset, &copier.offsets) {
+		if (*offset < copier.done)
 			continue;
-		uint64_t moved = word_at(&copy, *offset) + shift;
-		write_up_to(&copy, *offset);
-		fwrite(&moved, sizeof(moved), 1, copy.out);
-		copy.done += sizeof(moved);
+		uint64_t moved = word_at(&copier, *offset) + shift;
+		write_up_to(&copier, *offset);
+		fwrite(&moved, sizeof(moved), 1, copier.out);
+		copier.done += sizeof(moved);
 	}
-	write_up_to(&copy, copy.file.left);
-	return fflush(copy.out) || ferror(copy.out) ? FAIL_ERRNO(error, "cannot write the trace") : 0;
+	write_up_to(&copier, copier.file.left);
+	return fflush(copier.out) || ferror(copier.out) ? FAIL_ERRNO(error, "cannot write the trace") : 0;
 }
 
 static int describe_raw(const struct trace_pt_setup *setup, struct trace_records *records)
@@ -185,11 +189,15 @@ static int copy_raw(struct trace *trace, const struct trace_records *records, in
 							  MIN(chunk->size - at, SPAN_BYTES) } } };
 		r = trace_writer_piece(writer, &piece, error);
 	}
-	/* What was cut short stays so. */
+	/* A truncated input gets no end mark, so that its copy reads as truncated too. */
 	return r < 0 || trace->facts.damaged ? r : trace_writer_finish(writer, error);
 }
 
 int trace_copy(struct trace *trace, const struct trace_records *records, int fd, struct ptbuf_error *error)
 {
+	if (trace->needs_parts)
+		return FAIL(error, -ENOTSUP,
+			    "--pack cannot join the files of %s: send them as they are, and their code with --extract",
+			    trace->facts.path);
 	return (trace->facts.origin == TRACE_FROM_RAW_BYTES ? copy_raw : copy_perf_data)(trace, records, fd, error);
 }

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* The files inside a trace, and which mapping means which. Their bytes stay packed where they lie. */
+/* The files embedded in a trace, and which of them a mapping refers to. Their bytes stay compressed in the input. */
 #include <errno.h>
 
-#include "libptbuf/trace/crc32c.h"
 #include "ptdecode/input/reader.h"
 #include "ptdecode/input/search.h"
+#include "tracefile/crc32c.h"
 
 static struct file_name *find_name(const struct trace *trace, const char *path)
 {
@@ -25,19 +25,19 @@ struct file_name *embedded_file_name(struct trace *trace, const char *path)
 	return name->hh.tbl ? name : NULL;
 }
 
-static struct embedded_file read_image(struct cursor body)
+static struct trace_embedded_file read_image(struct cursor body)
 {
 	struct trace_record_image image = CURSOR_READ(&body, struct trace_record_image);
-	struct embedded_file file = { .id = image.image_id,
-				      .size = MIN(image.file_size, LIMIT_EMBEDDED_FILE_BYTES),
-				      .flags = image.flags,
-				      .build_id.size = MIN(image.build_id_size, TRACE_BUILD_ID_MAX) };
+	struct trace_embedded_file file = { .id = image.image_id,
+					    .size = MIN(image.file_size, LIMIT_EMBEDDED_FILE_BYTES),
+					    .flags = image.flags,
+					    .build_id.size = MIN(image.build_id_size, TRACE_BUILD_ID_MAX) };
 	memcpy(file.build_id.bytes, image.build_id, file.build_id.size);
 	return file;
 }
 
-/* Passes over a range that is another file's, or that breaks the rules: its code is then missing. */
-static int add_range(struct embedded_file *file, struct cursor body, struct cursor tail)
+/* Skips a range that is another file's, out of order or out of bounds: its code is then missing. */
+static int add_range(struct trace_embedded_file *file, struct cursor body, struct cursor tail)
 {
 	struct trace_record_image_range range = CURSOR_READ(&body, struct trace_record_image_range);
 	uint64_t floor = file->ranges.count ? VEC_LAST(&file->ranges)->offset + VEC_LAST(&file->ranges)->size : 0;
@@ -45,14 +45,13 @@ static int add_range(struct embedded_file *file, struct cursor body, struct curs
 	    range.size > MIN(file->size - range.file_offset, TRACE_RANGE_MAX))
 		return 0;
 	file->fingerprint = crc32c(file->fingerprint, tail.next, tail.left);
-	return VEC_PUSH(&file->ranges, (struct packed_range){ range.file_offset, range.size, tail.next, tail.left })
-		       ? 0
-		       : -ENOMEM;
+	struct compressed_range piece = { range.file_offset, range.size, tail.next, tail.left, range.crc32c };
+	return VEC_PUSH(&file->ranges, piece) ? 0 : -ENOMEM;
 }
 
-int embedded_file_parse(struct cursor bytes, struct embedded_file *ret)
+int embedded_file_parse(struct cursor bytes, struct trace_embedded_file *ret)
 {
-	struct embedded_file file = { 0 };
+	struct trace_embedded_file file = { 0 };
 	for (;;) {
 		struct cursor peek = bytes, body, tail;
 		uint16_t size = CURSOR_READ(&peek, struct perf_event_header).size;
@@ -70,7 +69,7 @@ int embedded_file_parse(struct cursor bytes, struct embedded_file *ret)
 	return 0;
 }
 
-/* Only --pack writes ahead of the recording's own first record. */
+/* Whether the current record was added by --pack, which alone writes ahead of the recording's first record. */
 static bool is_packed(const struct trace *trace)
 {
 	return !trace->recording_began;
@@ -85,7 +84,7 @@ static int read_name(struct trace *trace, struct cursor body, struct cursor tail
 	struct file_name *name = embedded_file_name(trace, cursor_text(&tail));
 	if (!name)
 		return -ENOMEM;
-	struct named_copy copy = { .order = ++trace->embedded_names, .inode = record.inode, .file = file };
+	struct embedded_copy copy = { .order = ++trace->embedded_names, .inode = record.inode, .file = file };
 	return VEC_PUSH(is_packed(trace) ? &name->packed : &name->recorded, copy) ? 0 : -ENOMEM;
 }
 
@@ -111,7 +110,7 @@ int embedded_read_record(struct trace *trace, unsigned kind, struct cursor body,
 	if (kind == TRACE_RECORD_IMAGE_RANGE)
 		return trace->files.count ? add_range(VEC_LAST(&trace->files), body, tail) : 0;
 
-	struct embedded_file file = read_image(body);
+	struct trace_embedded_file file = read_image(body);
 	file.link = kind == TRACE_RECORD_IMAGE_LINK ? cursor_text(&tail) : NULL;
 	if (!VEC_PUSH(&trace->files, file))
 		return -ENOMEM;
@@ -131,37 +130,42 @@ void embedded_free(struct trace *trace)
 	VEC_FREE(&trace->files);
 }
 
-static bool serves(const struct named_copy *copy, uint64_t inode)
+static bool matches_inode(const struct embedded_copy *copy, uint64_t inode)
 {
 	return !copy->inode || copy->inode == inode;
 }
 
-/* A program that is rebuilt often gets its old inode, so it is the last copy before the mapping, else the next. */
-static const struct embedded_file *recorded_copy(const struct trace *trace, const struct file_name *name,
-						 const struct code_change *change)
+/*
+ * The copy that the recorder made of a mapped file. A rebuilt program often gets its old inode again, so several may
+ * match: take the last that was written before the mapping's record, or else the first after it.
+ */
+static const struct trace_embedded_file *recorded_copy(const struct trace *trace, const struct file_name *name,
+						       const struct code_change *change)
 {
-	const struct named_copy *copies = name->recorded.items;
+	const struct embedded_copy *copies = name->recorded.items;
 	size_t before = COUNT_UP_TO(copies, name->recorded.count, order, change->names_before);
 	for (size_t i = 0; i < name->recorded.count; i++) {
-		const struct named_copy *copy = &copies[i < before ? before - 1 - i : i];
-		if (serves(copy, change->inode))
+		const struct embedded_copy *copy = &copies[i < before ? before - 1 - i : i];
+		if (matches_inode(copy, change->inode))
 			return &trace->files.items[copy->file];
 	}
 	return NULL;
 }
 
-const struct embedded_file *trace_embedded_file(const struct trace *trace, const struct code_change *change)
+const struct trace_embedded_file *trace_embedded_file(const struct trace *trace, const struct code_change *change)
 {
 	const struct file_name *name = find_name(trace, change->path);
 	if (!name || !trace->files.items)
 		return NULL;
-	const struct embedded_file *recorded = recorded_copy(trace, name, change);
+	const struct trace_embedded_file *recorded = recorded_copy(trace, name, change);
+	if (recorded && recorded->flags & TRACE_IMAGE_OVERWRITTEN && name->recorded.count > 1)
+		return recorded;
 	const struct build_id *id = recorded ? &recorded->build_id : &change->build_id;
 	VEC_FOREACH(copy, &name->packed) {
-		const struct embedded_file *packed = &trace->files.items[copy->file];
+		const struct trace_embedded_file *packed = &trace->files.items[copy->file];
 		bool is_same = id->size ? build_id_matches(id, &packed->build_id)
 					: !recorded || name->recorded.count == 1 || recorded->size == packed->size;
-		if (serves(copy, change->inode) && is_same)
+		if (matches_inode(copy, change->inode) && is_same)
 			return packed;
 	}
 	return recorded;
@@ -179,7 +183,7 @@ size_t trace_embedded_count(const struct trace *trace)
 	return trace->files.count;
 }
 
-const struct embedded_file *trace_embedded_at(const struct trace *trace, size_t index)
+const struct trace_embedded_file *trace_embedded_at(const struct trace *trace, size_t index)
 {
 	return &trace->files.items[index];
 }

@@ -2,8 +2,8 @@
 /* What a trace says about its recording. All text is printable, and NULL where the trace does not say. */
 #pragma once
 
-#include "libptbuf/trace/format.h"
 #include "ptdecode/input/trace.h"
+#include "tracefile/format.h"
 
 enum trace_origin {
 	TRACE_FROM_RAW_BYTES,
@@ -16,14 +16,23 @@ struct trace_end {
 	int32_t pid;
 	int32_t tid; /* the thread that took the signal, else the pid */
 	uint64_t time;
-	int exit_code; /* when `signal` is 0, or `exited` */
-	int signal;
-	bool crashed; /* the signal dumps core, or is SIGKILL */
-	bool exited;  /* all the same, from its handler of the signal */
+	int exit_code;   /* when `signal` is 0, or `exited` */
+	int signal;      /* the one that began its end */
+	int last_signal; /* the one that it died of, which is another if a handler aborted; 0 if it exited */
+	bool crashed;    /* the signal dumps core, or is SIGKILL */
+	bool exited;     /* its handler of the signal called exit */
+	bool suspect;    /* the recorder took its exit for a crash, which only the flow can confirm */
+	bool was_sent;   /* the signal came from a process, which may be this one, and not from a fault */
 	bool has_fault_address;
+	bool has_status; /* for the reader: its EXIT record has come */
+	int32_t sender;  /* 0 when unknown */
 	uint64_t fault_address;
 	uint64_t ip; /* where the signal arrived, or 0 */
+	struct trace_handled_fault handled;
 };
+
+/* Sets what a signal's si_code, si_addr and si_pid say. */
+void trace_end_set_siginfo(struct trace_end *end, int code, uint64_t address, int32_t sender);
 
 /* A program that ran without being recorded. */
 struct trace_untraced {

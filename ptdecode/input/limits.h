@@ -14,17 +14,18 @@ enum {
 	LIMIT_THREADS = 1 << 20,
 	LIMIT_EMBEDDED_NAMES = 1 << 16,
 	LIMIT_MAPPINGS = 1 << 21,
-	LIMIT_INHERITED_MAPPINGS = 1 << 24, /* the copies that forks and new versions of a space make */
+	LIMIT_OVERLAPS = 1 << 24, /* of a new mapping with an older one */
+	LIMIT_KERNEL_PATCHES = 1 << 18,
 	LIMIT_RECORDS = 1 << 24,
 
-	LIMIT_UNPACKED_RATIO = 1000, /* holds only past LIMIT_UNPACKED_FREELY */
+	LIMIT_UNPACKED_RATIO = 1000, /* decompressed to compressed size; applies past LIMIT_UNPACKED_FREELY */
 };
 
 #define LIMIT_UNPACKED_FREELY (256 * MIB)
-#define LIMIT_SPOOLED_BYTES (1024 * GIB)
+#define LIMIT_COPIED_BYTES (1024 * GIB)
 #define LIMIT_EMBEDDED_FILE_BYTES (64 * GIB)
 
-static inline bool unpacks_too_far(uint64_t packed, uint64_t unpacked)
+static inline bool exceeds_compression_ratio(uint64_t compressed, uint64_t decompressed)
 {
-	return unpacked > LIMIT_UNPACKED_FREELY && unpacked / LIMIT_UNPACKED_RATIO > packed;
+	return decompressed > LIMIT_UNPACKED_FREELY && decompressed / LIMIT_UNPACKED_RATIO > compressed;
 }

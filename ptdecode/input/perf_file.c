@@ -7,15 +7,15 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "libptbuf/trace/crc32c.h"
+#include "ptdecode/input/checksums.h"
 #include "ptdecode/input/reader.h"
+#include "tracefile/crc32c.h"
 
 enum {
 	PERF_RECORD_HEADER_TRACING_DATA = 66,
 	MAX_DAMAGE_WARNINGS = 8,
 	SEARCH_BYTES = 64 * KIB,
 	PERF_RECORD_TYPE_LIMIT = 256, /* far above any in use */
-	CHECKSUM_RECORD_BYTES = sizeof(struct trace_record) + sizeof(struct trace_record_checksum),
 };
 
 /* The input's bytes in a range, waiting for them if need be; fewer at the end of the records. */
@@ -28,7 +28,7 @@ static int fetch(struct trace *trace, uint64_t offset, uint64_t size, struct cur
 	return r < 0 ? r : 0;
 }
 
-/* With the bytes that follow some records outside their header.size. 0 for nonsense. */
+/* The size of a record, with the data that follows some kinds outside their header.size. 0 for an invalid header. */
 static uint64_t record_size(struct cursor record)
 {
 	struct perf_event_header header = CURSOR_READ(&record, struct perf_event_header);
@@ -42,7 +42,7 @@ static uint64_t record_size(struct cursor record)
 	return extra > INT64_MAX ? 0 : header.size + extra;
 }
 
-/* `overrun` is set for a record that is cut short, and the record is empty when it is nonsense or there is none. */
+/* `ret->overrun` is set for a truncated record. `ret` is empty for an invalid header, and at the end. */
 static int fetch_record(struct trace *trace, uint64_t offset, struct cursor *ret, struct ptbuf_error *error)
 {
 	int r = fetch(trace, offset, sizeof(struct perf_event_header), ret, error);
@@ -79,6 +79,22 @@ static int note_damage(struct trace *trace, uint64_t offset, uint64_t size)
 			  trace->facts.path, offset, format_size(size).text);
 }
 
+static int apply_record(struct trace *trace, struct cursor record, struct ptbuf_error *error)
+{
+	int r = perf_read_record(trace, record, error);
+	if (r >= 0)
+		r = trace_check_limits(trace, error);
+	return r == -ENOMEM ? FAIL_NO_MEMORY(error) : r;
+}
+
+int perf_read_records(struct trace *trace, struct cursor *records, struct ptbuf_error *error)
+{
+	int r = 0;
+	for (uint64_t size; r >= 0 && (size = record_size(*records)) && size <= records->left;)
+		r = apply_record(trace, cursor_take(records, size), error);
+	return r;
+}
+
 /* Takes in the records up to `end`. Of a damaged span only the set-up is used, since nothing decodes without it. */
 static int apply_span(struct trace *trace, uint64_t end, bool damaged, struct ptbuf_error *error)
 {
@@ -89,21 +105,19 @@ static int apply_span(struct trace *trace, uint64_t end, bool damaged, struct pt
 
 	for (uint64_t size; (size = record_size(span));) {
 		struct cursor record = cursor_take(&span, size);
-		int r = !damaged || is_setup(record) ? perf_read_record(trace, record, error) : 0;
-		if (r >= 0)
-			r = trace_check_limits(trace, error);
+		int r = !damaged || is_setup(record) ? apply_record(trace, record, error) : 0;
 		if (r < 0)
-			return r == -ENOMEM ? FAIL_NO_MEMORY(error) : r;
+			return r;
 	}
 	return 0;
 }
 
-/* Takes in all up to the end of the checksum record at `offset`. What that does not vouch for is damage. */
+/* Reads up to the end of the checksum record at `offset`. Bytes that the checksum does not cover count as damaged. */
 static int apply_checked_span(struct trace *trace, uint64_t offset, struct cursor record, struct ptbuf_error *error)
 {
 	struct trace_record_checksum checksum = { 0 };
 	bool intact = read_checksum(record, &checksum) && checksum.size <= offset - trace->offset &&
-		      crc32c(0, record.next - checksum.size, checksum.size) == checksum.crc32c;
+		      checksum_fits(trace->checksum_jobs, record.next, &checksum);
 	if (!intact)
 		return apply_span(trace, offset + record.left, true, error);
 
@@ -117,20 +131,14 @@ static int apply_checked_span(struct trace *trace, uint64_t offset, struct curso
 		       ?: apply_span(trace, offset + record.left, false, error);
 }
 
-/* Looks for a checksum record by its magic, for when the chain of sizes is broken. `ret` is empty when there is none.
- */
+/* Finds the next checksum record by its magic, for when record sizes cannot be trusted. `ret` is empty if none. */
 static int find_checksum(struct trace *trace, uint64_t *ret_offset, struct cursor *ret, struct ptbuf_error *error)
 {
-	static const struct trace_record start = { .header = { PERF_RECORD_HEADER_EVENT_TYPE, 0,
-							       CHECKSUM_RECORD_BYTES },
-						   .magic = TRACE_RECORD_MAGIC,
-						   .kind = TRACE_RECORD_CHECKSUM };
-	const size_t length = offsetof(struct trace_record, body_size);
-	for (uint64_t offset = trace->offset;; offset += SEARCH_BYTES - length) {
+	for (uint64_t offset = trace->offset;; offset += SEARCH_BYTES - CHECKSUM_START_BYTES) {
 		int r = fetch(trace, offset, SEARCH_BYTES, ret, error);
 		if (r < 0)
 			return r;
-		const uint8_t *found = ret->left ? memmem(ret->next, ret->left, &start, length) : NULL;
+		const uint8_t *found = checksum_find(*ret);
 		if (found) {
 			*ret_offset = offset + (found - ret->next);
 			r = fetch(trace, *ret_offset, CHECKSUM_RECORD_BYTES, ret, error);
@@ -153,8 +161,8 @@ static int warn_at_end(struct trace *trace, bool truncated)
 	    trace_warn(trace, "%s is damaged in %s places, %s in all", path, format_count(trace->damaged_places).text,
 		       format_size(trace->damaged_bytes).text) < 0)
 		return -ENOMEM;
-	if (truncated &&
-	    trace_warn(trace, "%s %s: decoding what is there", path, input_fault(trace->input) ?: "is truncated") < 0)
+	if (truncated && trace_warn(trace, "%s %s: decoding what is there", path,
+				    input_early_end(trace->input) ?: "is truncated") < 0)
 		return -ENOMEM;
 	if (trace->lost_sideband && trace_warn(trace, "%s lost %s: code may be missing and threads mixed up", path,
 					       trace->has_pt ? "sideband records" : "samples or sideband records") < 0)
@@ -165,8 +173,46 @@ static int warn_at_end(struct trace *trace, bool truncated)
 	return 0;
 }
 
+/* The offset of a second perf.data after the records of the first, as `cat` or `>>` leaves one; or 0. */
+static uint64_t find_joined_trace(const struct trace *trace)
+{
+	static const uint64_t magic = PERF_FILE_MAGIC;
+	struct cursor file = input_bytes(trace->input), rest = cursor_slice(file, trace->offset, UINT64_MAX);
+	for (const uint8_t *found; rest.left && (found = memmem(rest.next, rest.left, &magic, sizeof(magic)));) {
+		struct cursor header = cursor_slice(file, found - file.next, sizeof(struct perf_pipe_header));
+		uint64_t size = CURSOR_READ(&header, struct perf_pipe_header).size;
+		if (size == sizeof(struct perf_pipe_header) || size == sizeof(struct perf_file_header))
+			return found - file.next;
+		cursor_take(&rest, found + 1 - rest.next);
+	}
+	return 0;
+}
+
+/* Reports what follows the trace, so that it is not dropped in silence. */
+static int check_rest(struct trace *trace, struct ptbuf_error *error)
+{
+	int r = input_need(trace->input, trace->offset + SEARCH_BYTES, error);
+	if (r < 0)
+		return r;
+	const char *path = trace->facts.path;
+	uint64_t joined = find_joined_trace(trace), end = MAX(trace->offset, trace->sections_end);
+	if (joined)
+		r = trace_warn(trace,
+			       "%s holds another trace, which is not decoded: `tail -c +%" PRIu64 "` gives that one",
+			       path, joined + 1);
+	else if (trace->has_end_mark && end < input_bytes(trace->input).left)
+		r = trace_warn(trace, "%s has other data from offset %" PRIu64 " on, which is not decoded", path, end);
+	else
+		return 0;
+	trace->facts.damaged = true;
+	return r < 0 ? FAIL_NO_MEMORY(error) : 0;
+}
+
 static int finish(struct trace *trace, bool truncated, struct ptbuf_error *error)
 {
+	int r = perf_folder_read(trace, error);
+	if (r < 0)
+		return r;
 	trace->facts.damaged |= truncated || trace->lost_sideband;
 	trace->complete = true;
 	/* The record that announces PT may be the one that was damaged. */
@@ -174,7 +220,8 @@ static int finish(struct trace *trace, bool truncated, struct ptbuf_error *error
 	if (!trace->has_pt && !trace->samples.count && (truncated || trace->damaged_bytes))
 		return FAIL(error, -EBADMSG, "%s is %s before its trace begins", trace->facts.path,
 			    truncated ? "truncated" : "damaged");
-	return streams_finish(trace, truncated) < 0 || warn_at_end(trace, truncated) < 0 ? FAIL_NO_MEMORY(error) : 0;
+	return streams_finish(trace, truncated) < 0 || warn_at_end(trace, truncated) < 0 ? FAIL_NO_MEMORY(error)
+											 : check_rest(trace, error);
 }
 
 /* The last span has no checksum. It is whole up to `end`, where `rest` is a record that is cut short, or empty. */
@@ -195,7 +242,8 @@ static int read_last_span(struct trace *trace, uint64_t end, struct cursor rest,
 	return finish(trace,
 		      has_only_setup || (!is_nonsense && end < available) ||
 			      (!trace->is_pipe_layout && available < trace->limit) ||
-			      (is_ours && !trace->has_end_mark && !trace->damaged_bytes) || input_fault(trace->input),
+			      (is_ours && !trace->has_end_mark && !trace->damaged_bytes) ||
+			      input_early_end(trace->input),
 		      error);
 }
 
@@ -246,7 +294,7 @@ int perf_file_read_batch(struct trace *trace, struct ptbuf_error *error)
 			error, -ENODATA,
 			"%s holds no Intel PT trace and no samples: record with ptctl, or perf record -e intel_pt//u",
 			trace->facts.path);
-	return threads_settle(trace, error);
+	return threads_apply_pending(trace, error);
 }
 
 static int read_features(struct trace *trace, const struct perf_file_header *header)
@@ -259,17 +307,20 @@ static int read_features(struct trace *trace, const struct perf_file_header *hea
 			continue;
 		struct perf_file_section section = CURSOR_READ(&sections, struct perf_file_section);
 		struct cursor bytes = cursor_slice(file, section.offset, section.size);
+		if (!sections.overrun)
+			trace->sections_end =
+				MAX(trace->sections_end, bytes.overrun ? UINT64_MAX : section.offset + section.size);
 		if (!sections.overrun && !bytes.overrun && perf_read_feature(trace, bit, bytes) < 0)
 			return -ENOMEM;
 	}
 	return 0;
 }
 
-/* Any number of events could name the same bytes, so they share an allowance. */
-static struct cursor take_ids(struct cursor file, struct perf_file_section section, uint64_t *allowance)
+/* A hostile header could point every event at the same large list of ids, so all lists share one limit. */
+static struct cursor take_ids(struct cursor file, struct perf_file_section section, uint64_t *bytes_left)
 {
-	struct cursor ids = cursor_slice(file, section.offset, MIN(section.size, *allowance));
-	*allowance -= ids.left;
+	struct cursor ids = cursor_slice(file, section.offset, MIN(section.size, *bytes_left));
+	*bytes_left -= ids.left;
 	return ids;
 }
 
@@ -299,13 +350,13 @@ static int read_file_header(struct trace *trace, struct ptbuf_error *error)
 	}
 	trace->header_bytes = header.data.offset;
 
-	/* perf fills in the size last, so a killed one leaves 0. */
+	/* perf writes data.size last, so it is 0 when perf was killed. */
 	trace->offset = header.data.offset;
 	trace->limit = header.data.size ? header.data.offset + header.data.size : UINT64_MAX;
 	return read_features(trace, &header) < 0 ? FAIL_NO_MEMORY(error) : 0;
 }
 
-/* With one byte of its magic wrong it is still no raw trace, although it holds one. */
+/* One wrong byte in the magic is accepted, or else a damaged perf.data would be taken for raw PT bytes. */
 bool perf_file_is_recognised(struct cursor start)
 {
 	struct perf_pipe_header header = CURSOR_READ(&start, struct perf_pipe_header);

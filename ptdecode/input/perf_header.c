@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* What describes a recording as a whole. It is in the header of a file, and in records in a pipe. */
+/*
+ * The description of a recording as a whole. perf's file layout has it in the header, and its pipe layout in records.
+ */
 #include <errno.h>
 
 #include "ptdecode/input/reader.h"
@@ -10,6 +12,7 @@ enum {
 	PERF_FEATURE_HOSTNAME = 3,
 	PERF_FEATURE_CPUID = 9,
 	PERF_FEATURE_CMDLINE = 11,
+	PERF_FEATURE_DIR_FORMAT = 24,
 
 	PERF_MISC_BUILD_ID_SIZE = 1 << 15,
 	MAX_COMMAND_WORDS = 4096,
@@ -63,7 +66,7 @@ static void read_cpu(struct trace *trace, const char *text)
 	snprintf(numbers, sizeof(numbers), "%s", text + strlen(vendor));
 	for (char *comma; (comma = strchr(numbers, ','));)
 		*comma = '/';
-	trace_pt_setup_apply(&trace->setup, "cpu", numbers, NULL);
+	trace_pt_setup_parse_cpu(&trace->setup, numbers, NULL);
 }
 
 /* perf's own command line: the program is what follows "--", where there is one. */
@@ -100,16 +103,19 @@ int perf_read_feature(struct trace *trace, uint64_t feature, struct cursor bytes
 		return 0;
 	case PERF_FEATURE_CMDLINE:
 		return read_command(trace, bytes);
+	case PERF_FEATURE_DIR_FORMAT:
+		trace->needs_parts = CURSOR_READ(&bytes, uint64_t);
+		return 0;
 	default:
 		return 0;
 	}
 }
 
-void perf_read_auxtrace_info(struct trace *trace, struct cursor record)
+int perf_read_auxtrace_info(struct trace *trace, struct cursor record)
 {
 	uint64_t info[PERF_PT_INFO_WORDS];
 	if (CURSOR_READ(&record, struct perf_record_auxtrace_info).type != PERF_AUXTRACE_INTEL_PT)
-		return;
+		return 0;
 	cursor_read(&record, info, sizeof(info));
 
 	struct perf_event_attr pt = { .exclude_kernel = true };
@@ -140,4 +146,25 @@ void perf_read_auxtrace_info(struct trace *trace, struct cursor record)
 		trace->facts.source = "hw";
 		trace->facts.mode = info[PERF_PT_SNAPSHOT_MODE] ? "snapshot" : "full";
 	}
+
+	struct cursor filter = cursor_take(&record, info[PERF_PT_FILTER_STR_LEN]);
+	bool is_perfs = trace->facts.origin == TRACE_FROM_PERF && !trace->facts.filter;
+	return is_perfs && filter.left ? filters_read_perf_text(trace, filter) : 0;
+}
+
+int perf_read_time_conversion(struct trace *trace, struct cursor body)
+{
+	struct {
+		uint64_t shift, mult, zero;
+	} conversion;
+	if (!trace->setup.has_time || !cursor_read(&body, &conversion, sizeof(conversion)) ||
+	    conversion.shift != trace->setup.time_shift || conversion.mult != trace->setup.time_mult)
+		return 0;
+
+	trace->time_offset = conversion.zero - trace->setup.time_zero;
+	if (!trace->time_offset || TAKE_AND_SET(trace->has_moved_clock, true))
+		return 0;
+	return trace_warn(trace,
+			  "the clock of %s was reset, as by a suspend: around then, times and threads may be wrong",
+			  trace->facts.path);
 }

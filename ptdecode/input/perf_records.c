@@ -7,12 +7,16 @@
 
 enum {
 	PERF_RECORD_HEADER_BUILD_ID = 67,
+	PERF_RECORD_TIME_CONVERSION = 79,
 	PERF_RECORD_HEADER_FEATURE = 80,
 	PERF_RECORD_COMPRESSED = 81,
 	PERF_RECORD_COMPRESSED2 = 83,
 };
 
-/* Where events differ in their fields, the id is the last word. -1 when there is no event. */
+/*
+ * The index of the event that wrote a sideband record, or -1 when the trace has no events. Where events differ in
+ * sample_type, perf sets PERF_SAMPLE_IDENTIFIER, which makes the id the record's last word.
+ */
 static int event_of_record(const struct trace *trace, struct cursor record)
 {
 	struct cursor last = cursor_slice(record, record.left - sizeof(uint64_t), sizeof(uint64_t));
@@ -22,14 +26,13 @@ static int event_of_record(const struct trace *trace, struct cursor record)
 	return MAX(index, 0);
 }
 
-/* The fields that sample_id_all puts at the end of a record. `ret_id` gets the event's id, or 0. */
-static struct pending_event read_sample_id(const struct trace *trace, struct cursor record, uint64_t *ret_id)
+/* The fields that sample_id_all puts at the end of a record. */
+static struct pending_event read_sample_id(const struct trace *trace, struct cursor record)
 {
 	struct pending_event event = { .pid = -1, .tid = -1, .cpu = -1 };
 	int index = event_of_record(trace, record);
 	const struct perf_event_attr *attr = index >= 0 ? &trace->events.items[index] : NULL;
 	uint64_t type = attr && attr->sample_id_all ? attr->sample_type : 0;
-	*ret_id = 0;
 	type &= PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU |
 		PERF_SAMPLE_IDENTIFIER;
 	size_t size = __builtin_popcountll(type) * sizeof(uint64_t);
@@ -43,14 +46,9 @@ static struct pending_event read_sample_id(const struct trace *trace, struct cur
 	}
 	if (type & PERF_SAMPLE_TIME)
 		event.time = CURSOR_READ(&record, uint64_t);
-	if (type & PERF_SAMPLE_ID)
-		*ret_id = CURSOR_READ(&record, uint64_t);
-	if (type & PERF_SAMPLE_STREAM_ID)
-		cursor_take(&record, sizeof(uint64_t));
+	cursor_take(&record, __builtin_popcountll(type & (PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID)) * sizeof(uint64_t));
 	if (type & PERF_SAMPLE_CPU)
 		event.cpu = (int32_t)CURSOR_READ(&record, uint64_t);
-	if (type & PERF_SAMPLE_IDENTIFIER)
-		*ret_id = CURSOR_READ(&record, uint64_t);
 	return event;
 }
 
@@ -85,6 +83,49 @@ static int read_mmap(struct trace *trace, struct perf_event_header header, struc
 	return threads_queue_code(trace, map.tid, &change);
 }
 
+/* BPF programs and trampolines. One that goes is left in place, until another takes its address. */
+static int read_kernel_symbol(struct trace *trace, struct cursor body, uint64_t time)
+{
+	struct {
+		uint64_t address;
+		uint32_t size;
+		uint16_t type, flags;
+	} symbol;
+	cursor_read(&body, &symbol, sizeof(symbol));
+	const char *name = cursor_text(&body);
+	if (body.overrun || symbol.flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER || !symbol.size ||
+	    symbol.size > UINT64_MAX - symbol.address)
+		return 0;
+	struct code_change change = { .kind = CODE_NAMED,
+				      .pid = -1,
+				      .time = time,
+				      .start = symbol.address,
+				      .size = symbol.size,
+				      .path = trace_printable(trace, name) };
+	return change.path ? threads_queue_code(trace, -1, &change) : -ENOMEM;
+}
+
+/* The bytes are copied, since the record may have been decompressed. */
+static int read_text_poke(struct trace *trace, struct cursor body, uint64_t time)
+{
+	uint64_t address = CURSOR_READ(&body, uint64_t);
+	uint16_t old_size = CURSOR_READ(&body, uint16_t), size = CURSOR_READ(&body, uint16_t);
+	struct cursor bytes = cursor_slice(body, old_size, size);
+	if (bytes.overrun || !size || size > UINT64_MAX - address)
+		return 0;
+	uint8_t *copy = trace_own(trace, malloc(size));
+	if (!copy)
+		return -ENOMEM;
+	struct code_change change = { .kind = CODE_GENERATED,
+				      .pid = -1,
+				      .time = time,
+				      .start = address,
+				      .size = size,
+				      .bytes = memcpy(copy, bytes.next, size) };
+	trace->kernel_patches++;
+	return threads_queue_code(trace, -1, &change);
+}
+
 static int read_comm(struct trace *trace, struct cursor record, struct pending_event event)
 {
 	struct perf_record_comm comm = CURSOR_READ(&record, struct perf_record_comm);
@@ -107,7 +148,9 @@ static int read_task(struct trace *trace, struct cursor record, struct pending_e
 	return threads_queue(trace, event);
 }
 
-/* Our own traces say the same, and more, in LOSS records. */
+/*
+ * A loss that PERF_RECORD_AUX reports. ptd's own traces describe it more fully in a LOSS record, so theirs are skipped.
+ */
 static int read_aux(struct trace *trace, struct cursor body, struct pending_event event)
 {
 	uint64_t offset = CURSOR_READ(&body, uint64_t);
@@ -116,8 +159,9 @@ static int read_aux(struct trace *trace, struct cursor body, struct pending_even
 	if (!(flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_PARTIAL)) || flags & PERF_AUX_FLAG_OVERWRITE ||
 	    trace->facts.origin == TRACE_FROM_PTD)
 		return 0;
-	struct loss loss = { .position = offset + size,
-			     .cause = flags & PERF_AUX_FLAG_TRUNCATED ? TRACE_BREAK_RING_FULL : TRACE_BREAK_PARTIAL };
+	struct stream_loss loss = { .position = offset + size,
+				    .cause = flags & PERF_AUX_FLAG_TRUNCATED ? TRACE_BREAK_RING_FULL
+									     : TRACE_BREAK_PARTIAL };
 	return streams_add_loss(trace, (struct stream_key){ .cpu = event.cpu, .tid = event.tid }, loss);
 }
 
@@ -136,13 +180,16 @@ static int read_sideband(struct trace *trace, struct perf_event_header header, s
 	struct cursor body = cursor_slice(record, sizeof(header), record.left - sizeof(header));
 	if (header.type == PERF_RECORD_SAMPLE)
 		return samples_read(trace, header, body);
-	uint64_t id;
-	struct pending_event event = read_sample_id(trace, record, &id);
+	struct pending_event event = read_sample_id(trace, record);
 
 	switch (header.type) {
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
 		return read_mmap(trace, header, record, event.time);
+	case PERF_RECORD_KSYMBOL:
+		return read_kernel_symbol(trace, body, event.time);
+	case PERF_RECORD_TEXT_POKE:
+		return read_text_poke(trace, body, event.time);
 	case PERF_RECORD_COMM:
 		return read_comm(trace, record, event);
 	case PERF_RECORD_FORK:
@@ -162,33 +209,32 @@ static int read_sideband(struct trace *trace, struct perf_event_header header, s
 	case PERF_RECORD_LOST:
 	case PERF_RECORD_LOST_SAMPLES: {
 		trace->lost_sideband |= header.type == PERF_RECORD_LOST;
-		cursor_take(&body, header.type == PERF_RECORD_LOST ? sizeof(id) : 0);
+		cursor_take(&body, header.type == PERF_RECORD_LOST ? sizeof(uint64_t) : 0);
 		struct trace_sample_loss loss = { event.time, 0, CURSOR_READ(&body, uint64_t), TRACE_BREAK_RING_FULL };
 		return trace->has_pt ? 0 : samples_add_loss(trace, loss);
 	}
-	case PERF_RECORD_AUX_OUTPUT_HW_ID:
-		return id_table_set(trace, &trace->hw_ids, CURSOR_READ(&body, uint8_t), trace_event_by_id(trace, id));
 	default:
 		return 0;
 	}
 }
 
 /* perf record -z: the kernel's records as one zstd stream, cut anywhere. */
-static int read_compressed(struct trace *trace, struct cursor packed, struct ptbuf_error *error)
+static int read_compressed(struct trace *trace, struct cursor compressed, struct ptbuf_error *error)
 {
-	if (!trace->unpacker && !(trace->unpacker = ZSTD_createDStream()))
+	if (!trace->decompressor && !(trace->decompressor = ZSTD_createDStream()))
 		return -ENOMEM;
-	trace->packed_bytes += packed.left;
-	ZSTD_inBuffer from = { packed.next, packed.left, 0 };
+	trace->compressed_bytes += compressed.left;
+	ZSTD_inBuffer from = { compressed.next, compressed.left, 0 };
 	ZSTD_outBuffer to;
 	do {
-		if (!VEC_RESERVE(&trace->unpacked, ZSTD_DStreamOutSize()))
+		if (!VEC_RESERVE(&trace->decompressed, ZSTD_DStreamOutSize()))
 			return -ENOMEM;
-		to = (ZSTD_outBuffer){ trace->unpacked.items, trace->unpacked.capacity, trace->unpacked.count };
-		if (ZSTD_isError(ZSTD_decompressStream(trace->unpacker, &to, &from)))
+		to = (ZSTD_outBuffer){ trace->decompressed.items, trace->decompressed.capacity,
+				       trace->decompressed.count };
+		if (ZSTD_isError(ZSTD_decompressStream(trace->decompressor, &to, &from)))
 			return FAIL(error, -EBADMSG, "%s has damaged compressed records", trace->facts.path);
-		trace->unpacked_bytes += to.pos - trace->unpacked.count;
-		if (unpacks_too_far(trace->packed_bytes, trace->unpacked_bytes))
+		trace->decompressed_bytes += to.pos - trace->decompressed.count;
+		if (exceeds_compression_ratio(trace->compressed_bytes, trace->decompressed_bytes))
 			return FAIL(error, -E2BIG, "%s unpacks to more than %d times its size, which is the limit",
 				    trace->facts.path, LIMIT_UNPACKED_RATIO);
 
@@ -203,7 +249,7 @@ static int read_compressed(struct trace *trace, struct cursor packed, struct ptb
 				return -ENOMEM;
 		}
 		memmove(to.dst, records.next, records.left);
-		trace->unpacked.count = records.left;
+		trace->decompressed.count = records.left;
 		int r = trace_check_limits(trace, error);
 		if (r < 0)
 			return r;
@@ -226,8 +272,9 @@ int perf_read_record(struct trace *trace, struct cursor record, struct ptbuf_err
 	case PERF_RECORD_AUXTRACE:
 		return read_auxtrace(trace, header, record);
 	case PERF_RECORD_AUXTRACE_INFO:
-		perf_read_auxtrace_info(trace, record);
-		return 0;
+		return perf_read_auxtrace_info(trace, record);
+	case PERF_RECORD_TIME_CONVERSION:
+		return perf_read_time_conversion(trace, body);
 	case PERF_RECORD_HEADER_ATTR: {
 		struct cursor peek = body;
 		struct cursor attr = cursor_take(&body, CURSOR_READ(&peek, struct perf_event_attr).size);

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* The records that ptd adds to perf's: see libptbuf/trace/format.h. */
+/* The records that ptd adds to perf's: see tracefile/format.h. */
 #include <signal.h>
 #include <sys/wait.h>
 
 #include "base/error.h"
+#include "base/signals.h"
 #include "ptdecode/input/reader.h"
 
 enum {
@@ -63,6 +64,7 @@ static int read_info(struct trace *trace, struct cursor body, struct cursor tail
 				return -ENOMEM;
 		}
 	}
+	trace->setup.never_defers_tips = facts->source && strcmp(facts->source, "soft") == 0;
 	return 0;
 }
 
@@ -72,7 +74,7 @@ static int read_jit(struct trace *trace, struct cursor body, struct cursor tail)
 	if (!tail.left || tail.left > UINT64_MAX - jit.address)
 		return 0;
 	struct code_change change = { .kind = CODE_GENERATED,
-				      .pid = jit.pid,
+				      .pid = jit.pid ?: -1,
 				      .time = jit.time,
 				      .start = jit.address,
 				      .size = tail.left,
@@ -80,12 +82,20 @@ static int read_jit(struct trace *trace, struct cursor body, struct cursor tail)
 	return threads_queue_code(trace, jit.pid, &change);
 }
 
-static void read_filter(struct trace *trace, struct cursor body)
+static int read_filter(struct trace *trace, struct cursor body)
 {
 	struct trace_record_filter filter = CURSOR_READ(&body, struct trace_record_filter);
-	if (filter.index < TRACE_MAX_ADDRESS_RANGES && filter.kind <= TRACE_FILTER_STOP)
-		trace->setup.address_ranges[filter.index] =
-			(struct trace_address_range){ filter.kind, filter.first, filter.last };
+	if (filter.index >= TRACE_MAX_ADDRESS_RANGES || filter.kind > TRACE_FILTER_STOP)
+		return 0;
+	struct trace_record_filter *copy = trace_own(trace, malloc(sizeof(*copy)));
+	if (!copy)
+		return -ENOMEM;
+	*copy = filter;
+	return threads_queue(trace, (struct pending_event){ .kind = PENDING_FILTER,
+							    .pid = filter.pid,
+							    .tid = filter.pid,
+							    .time = filter.time,
+							    .filter = copy });
 }
 
 static int read_loss(struct trace *trace, struct cursor body)
@@ -93,7 +103,7 @@ static int read_loss(struct trace *trace, struct cursor body)
 	static const enum trace_break causes[] = {
 		[TRACE_LOSS_OVERWRITTEN] = TRACE_BREAK_OVERWRITTEN, [TRACE_LOSS_RING_FULL] = TRACE_BREAK_RING_FULL,
 		[TRACE_LOSS_TRACING_OFF] = TRACE_BREAK_TRACING_OFF, [TRACE_LOSS_PARTIAL] = TRACE_BREAK_PARTIAL,
-		[TRACE_LOSS_SLOW_READER] = TRACE_BREAK_SLOW_READER,
+		[TRACE_LOSS_SLOW_READER] = TRACE_BREAK_SLOW_READER, [TRACE_LOSS_NO_RING] = TRACE_BREAK_NO_RING,
 	};
 	struct trace_record_loss record = CURSOR_READ(&body, struct trace_record_loss);
 	if (record.cause == TRACE_LOSS_SIDEBAND) {
@@ -101,14 +111,16 @@ static int read_loss(struct trace *trace, struct cursor body)
 		return 0;
 	}
 	bool is_known = record.cause && record.cause < ARRAY_LENGTH(causes);
-	struct loss loss = { record.position, is_known ? causes[record.cause] : TRACE_BREAK_TRACING_OFF, record.bytes,
-			     record.duration };
+	struct stream_loss loss = { record.position, is_known ? causes[record.cause] : TRACE_BREAK_TRACING_OFF,
+				    record.bytes, record.duration, record.time };
 	if (!trace->has_pt && !trace->damaged_bytes)
 		return samples_add_loss(trace, (struct trace_sample_loss){ record.time, loss.ns, 0, loss.cause });
 	return streams_add_loss(trace, (struct stream_key){ record.ring, record.cpu, record.tid }, loss);
 }
 
-/* A crash comes as a TRIGGER and perhaps an EXIT, in either order. They make one end. */
+/*
+ * A crash is recorded as a TRIGGER and perhaps an EXIT, in either order. This finds the trace_end that the first made.
+ */
 static struct trace_end *recent_end(struct trace *trace, int32_t pid)
 {
 	for (size_t age = 0; age < MIN(trace->facts.ends.count, RECENT_ENDS); age++) {
@@ -117,6 +129,15 @@ static struct trace_end *recent_end(struct trace *trace, int32_t pid)
 			return end;
 	}
 	return NULL;
+}
+
+void trace_end_set_siginfo(struct trace_end *end, int code, uint64_t address, int32_t sender)
+{
+	end->has_fault_address = code > 0 && code != SI_KERNEL && end->signal != SIGTRAP;
+	end->fault_address = address;
+	/* The kernel raises SIGXFSZ as if the process had sent it to itself. */
+	end->was_sent = signal_has_sender(code) && end->signal != SIGXFSZ;
+	end->sender = end->was_sent ? sender : 0;
 }
 
 static int read_trigger(struct trace *trace, struct cursor body, struct cursor tail)
@@ -141,28 +162,23 @@ static int read_trigger(struct trace *trace, struct cursor body, struct cursor t
 				   .tid = trigger.tid ?: trigger.pid,
 				   .time = trigger.time,
 				   .signal = trigger.signal,
-				   .crashed = true,
-				   .has_fault_address =
-					   trigger.flags & TRACE_TRIGGER_HAS_ADDRESS && trigger.signal != SIGTRAP,
-				   .fault_address = trigger.address,
-				   .ip = trigger.flags & TRACE_TRIGGER_HAS_IP ? trigger.ip : 0 };
+				   .last_signal = trigger.signal,
+				   .crashed = trigger.signal,
+				   .suspect = !trigger.signal,
+				   .ip = trigger.flags & TRACE_TRIGGER_HAS_IP ? trigger.ip : 0,
+				   .handled = trigger.handled };
+	if (trigger.flags & (TRACE_TRIGGER_HAS_CODE | TRACE_TRIGGER_HAS_ADDRESS))
+		trace_end_set_siginfo(&crash, trigger.flags & TRACE_TRIGGER_HAS_CODE ? trigger.code : SEGV_MAPERR,
+				      trigger.address, trigger.sender);
 	struct trace_end *known = recent_end(trace, trigger.pid);
 	if (!known || (!known->signal && known->time < crash.time))
 		return VEC_PUSH(&facts->ends, crash) ? 0 : -ENOMEM;
-	crash.exited = !known->signal;
+	crash.exited = crash.signal && !known->last_signal;
+	crash.last_signal = known->last_signal;
 	crash.exit_code = known->exit_code;
+	crash.has_status = known->has_status;
 	*known = crash;
 	return 0;
-}
-
-static bool is_crash_signal(int signal)
-{
-	static const int signals[] = { SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS, SIGFPE,
-				       SIGKILL, SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS };
-	for (size_t i = 0; i < ARRAY_LENGTH(signals); i++)
-		if (signal == signals[i])
-			return true;
-	return false;
 }
 
 static int read_exit(struct trace *trace, struct cursor body)
@@ -170,9 +186,11 @@ static int read_exit(struct trace *trace, struct cursor body)
 	struct trace_record_exit exit = CURSOR_READ(&body, struct trace_record_exit);
 	int signal = WIFSIGNALED(exit.status) ? WTERMSIG(exit.status) : 0;
 	struct trace_end *known = recent_end(trace, exit.pid);
-	if (known && known->signal) {
-		known->exited = !signal;
+	if (known && (known->signal || (known->suspect && !known->has_status))) {
+		known->exited = known->signal && !signal;
+		known->last_signal = signal;
 		known->exit_code = signal ? 0 : WEXITSTATUS(exit.status);
+		known->has_status = true;
 		return 0;
 	}
 	struct trace_end end = { .pid = exit.pid,
@@ -180,6 +198,8 @@ static int read_exit(struct trace *trace, struct cursor body)
 				 .time = exit.time,
 				 .exit_code = signal ? 0 : WEXITSTATUS(exit.status),
 				 .signal = signal,
+				 .last_signal = signal,
+				 .has_status = true,
 				 .crashed = is_crash_signal(signal) };
 	return VEC_PUSH(&trace->facts.ends, end) ? 0 : -ENOMEM;
 }
@@ -214,8 +234,7 @@ int private_read_record(struct trace *trace, struct cursor record, struct ptbuf_
 	case TRACE_RECORD_JIT:
 		return read_jit(trace, body, tail);
 	case TRACE_RECORD_FILTER:
-		read_filter(trace, body);
-		return 0;
+		return read_filter(trace, body);
 	case TRACE_RECORD_LOSS:
 		return read_loss(trace, body);
 	case TRACE_RECORD_TRIGGER:

@@ -70,8 +70,8 @@ static int event_of_sample(const struct trace *trace, struct cursor body)
 	return trace_event_by_id(trace, CURSOR_READ(&body, uint64_t));
 }
 
-/* The bytes where they will stay: a compressed record is unpacked into a buffer that is used again. */
-static bool make_lasting(struct trace *trace, struct cursor *bytes)
+/* Copies bytes that lie outside the input: a compressed record is decompressed into a buffer that is used again. */
+static bool copy_if_temporary(struct trace *trace, struct cursor *bytes)
 {
 	struct cursor input = input_bytes(trace->input);
 	if (!bytes->left || (uintptr_t)bytes->next - (uintptr_t)input.next < input.left)
@@ -113,7 +113,7 @@ int samples_read(struct trace *trace, struct perf_event_header header, struct cu
 	struct cursor bytes = type & PERF_SAMPLE_AUX ? find_trace_bytes(body, attr) : (struct cursor){ 0 };
 	if (body.overrun || bytes.overrun)
 		return 0;
-	if (!make_lasting(trace, &chain) || !make_lasting(trace, &bytes))
+	if (!copy_if_temporary(trace, &chain) || !copy_if_temporary(trace, &bytes))
 		return -ENOMEM;
 
 	sample.time = event.time;
@@ -126,7 +126,7 @@ int samples_read(struct trace *trace, struct perf_event_header header, struct cu
 	return bytes.left && trace->has_pt ? streams_add_sample(trace, &event, bytes) : 0;
 }
 
-/* The kernel's count of lost samples and our record of the same loss make one. */
+/* PERF_RECORD_LOST gives a loss's count, and ptd's LOSS record that follows it gives the duration. They are merged. */
 int samples_add_loss(struct trace *trace, struct trace_sample_loss loss)
 {
 	if (trace->sample_losses.count && !loss.count) {
@@ -146,13 +146,13 @@ static int compare_samples(const void *left, const void *right)
 	return COMPARE(a->time, b->time) ?: COMPARE(a->thread->index, b->thread->index) ?: COMPARE(a->ip, b->ip);
 }
 
-void samples_settle(struct trace *trace)
+void samples_sort_batch(struct trace *trace)
 {
-	size_t count = trace->samples.count - trace->samples_settled;
+	size_t count = trace->samples.count - trace->samples_sorted;
 	if (count)
-		qsort(trace->samples.items + trace->samples_settled, count, sizeof(struct trace_sample),
+		qsort(trace->samples.items + trace->samples_sorted, count, sizeof(struct trace_sample),
 		      compare_samples);
-	trace->samples_settled += count;
+	trace->samples_sorted += count;
 }
 
 size_t trace_event_count(const struct trace *trace)
@@ -170,14 +170,9 @@ int trace_event_by_id(const struct trace *trace, uint64_t id)
 	return id_table_find(trace->event_ids, id);
 }
 
-int trace_event_by_hw_id(const struct trace *trace, uint64_t counter)
-{
-	return id_table_find(trace->hw_ids, counter);
-}
-
 size_t trace_sample_count(const struct trace *trace)
 {
-	return trace->samples_settled;
+	return trace->samples_sorted;
 }
 
 const struct trace_sample *trace_sample(const struct trace *trace, size_t index)

@@ -17,9 +17,6 @@ const struct perf_event_attr *trace_event(const struct trace *trace, size_t inde
 /* The index of the event with this sample id, or -1. */
 int trace_event_by_id(const struct trace *trace, uint64_t id);
 
-/* The index of the event whose PEBS records come from this counter (PERF_RECORD_AUX_OUTPUT_HW_ID), or -1. */
-int trace_event_by_hw_id(const struct trace *trace, uint64_t counter);
-
 struct trace_sample {
 	uint64_t time;
 	uint64_t ip;
@@ -48,7 +45,7 @@ const struct trace_sample *trace_sample(const struct trace *trace, size_t index)
 struct trace_sample_loss {
 	uint64_t time;
 	uint64_t duration; /* 0 when unknown */
-	uint64_t count;    /* likewise */
+	uint64_t count;    /* of samples; 0 when unknown */
 	enum trace_break cause;
 };
 

@@ -1,14 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The flags, spelt as in ptxed, that describe a CPU's set-up to a trace that does not carry it. */
+/* Parses descriptions of an input, in ptxed's syntax: the CPU that made it, and a range of a file. */
 #pragma once
 
 #include "ptdecode/input/trace.h"
 
-/*
- * Applies one flag, named without its dashes: cpu (F/M[/S], or none), filter:addrN_cfg, filter:addrN_a, filter:addrN_b
- * (N from 0 to 3), mtc-freq, nom-freq, cpuid-0x15.eax or cpuid-0x15.ebx. A failure is a usage error.
- */
-int trace_pt_setup_apply(struct trace_pt_setup *setup, const char *flag, const char *value, struct ptbuf_error *error);
+/* Sets the CPU from "FAMILY/MODEL[/STEPPING]" or "none". Fails with -EINVAL for anything else. */
+int trace_pt_setup_parse_cpu(struct trace_pt_setup *setup, const char *value, struct ptbuf_error *error);
 
 struct file_range {
 	uint64_t from;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Strings each ring's pieces together as chunks, with a break wherever one does not continue the last. */
+/*
+ * Joins each ring's AUXTRACE records (pieces) into a stream of chunks, with a break wherever one does not continue the
+ * last.
+ */
 #include <errno.h>
 
 #include "ptdecode/input/reader.h"
@@ -9,7 +12,7 @@ enum {
 	SAMPLED_RING = INT32_MAX, /* the bytes in samples make streams of their own */
 };
 
-static struct stream *get_stream(struct trace *trace, struct stream_key key)
+static struct ring_stream *get_stream(struct trace *trace, struct stream_key key)
 {
 	/* perf's AUX records name a CPU or a thread, never the ring's number. */
 	if (trace->facts.origin != TRACE_FROM_PTD && key.ring != SAMPLED_RING)
@@ -18,41 +21,46 @@ static struct stream *get_stream(struct trace *trace, struct stream_key key)
 	key.tid = key.cpu >= 0 ? -1 : MAX(key.tid, -1);
 
 	trace->kept_records++;
-	struct stream *stream;
+	struct ring_stream *stream;
 	HASH_FIND(hh, trace->streams_by_key, &key, sizeof(key), stream);
 	if (stream)
 		return stream;
 	stream = trace_own(trace, malloc(sizeof(*stream)));
 	if (!stream || !VEC_PUSH(&trace->streams, stream))
 		return NULL;
-	*stream = (struct stream){ .public = { .cpu = key.cpu, .tid = key.tid }, .key = key };
+	*stream = (struct ring_stream){ .public = { .cpu = key.cpu, .tid = key.tid }, .key = key };
 	HASH_ADD(hh, trace->streams_by_key, key, sizeof(key), stream);
 	return stream->hh.tbl ? stream : NULL;
 }
 
-int streams_add_loss(struct trace *trace, struct stream_key key, struct loss loss)
+int streams_add_loss(struct trace *trace, struct stream_key key, struct stream_loss loss)
 {
-	struct stream *stream = get_stream(trace, key);
+	struct ring_stream *stream = get_stream(trace, key);
+	if (stream && loss.cause == TRACE_BREAK_OVERWRITTEN && trace->setup.has_time)
+		stream->public.known_since = MAX(stream->public.known_since, loss.time);
 	return stream && VEC_PUSH(&stream->losses, loss) ? 0 : -ENOMEM;
 }
 
-static int add_break(struct stream *stream, struct loss loss)
+static int add_break(struct ring_stream *stream, struct stream_loss loss)
 {
 	struct trace_chunk chunk = { .before = loss.cause, .lost_bytes = loss.bytes, .lost_ns = loss.ns };
 	return VEC_PUSH(&stream->public.chunks, chunk) ? 0 : -ENOMEM;
 }
 
-/* Fills the break that was added last, if the piece added one, so that the bytes and their break are one chunk. */
-static int add_bytes(struct stream *stream, size_t first_new_chunk, struct cursor bytes, uint64_t reference_tsc)
+/* A break is added as an empty chunk. If the current piece added one, the bytes go into it; else into a new chunk. */
+static int add_bytes(const struct trace *trace, struct ring_stream *stream, size_t first_new_chunk, struct cursor bytes,
+		     uint64_t reference_tsc)
 {
 	typeof(&stream->public.chunks) chunks = &stream->public.chunks;
 	if (!bytes.left)
 		return 0;
-	if ((chunks->count == first_new_chunk || VEC_LAST(chunks)->size) && add_break(stream, (struct loss){ 0 }) < 0)
+	if ((chunks->count == first_new_chunk || VEC_LAST(chunks)->size) &&
+	    add_break(stream, (struct stream_loss){ 0 }) < 0)
 		return -ENOMEM;
 	VEC_LAST(chunks)->bytes = bytes.next;
 	VEC_LAST(chunks)->size = bytes.left;
 	VEC_LAST(chunks)->reference_tsc = reference_tsc;
+	VEC_LAST(chunks)->time_offset = trace->time_offset;
 	return 0;
 }
 
@@ -74,8 +82,11 @@ static size_t overlap(struct cursor older, struct cursor newer)
 	return 0;
 }
 
-/* Cuts off what the last snapshot held. `on_overlap` is what lies between two that share bytes. */
-static int add_snapshot_break(struct stream *stream, bool may_be_whole, enum trace_break on_overlap,
+/*
+ * Removes from `bytes` what the previous snapshot already held, and adds the break before the rest: `on_overlap` if the
+ * two overlapped, and TRACE_BREAK_OVERWRITTEN if not. `may_be_whole` says that the ring may not have wrapped yet.
+ */
+static int add_snapshot_break(struct ring_stream *stream, bool may_be_whole, enum trace_break on_overlap,
 			      struct cursor *bytes)
 {
 	size_t repeated = overlap(stream->last_snapshot, *bytes);
@@ -84,7 +95,7 @@ static int add_snapshot_break(struct stream *stream, bool may_be_whole, enum tra
 	cursor_take(bytes, repeated);
 	if (is_whole || !bytes->left)
 		return 0;
-	return add_break(stream, (struct loss){ .cause = repeated ? on_overlap : TRACE_BREAK_OVERWRITTEN });
+	return add_break(stream, (struct stream_loss){ .cause = repeated ? on_overlap : TRACE_BREAK_OVERWRITTEN });
 }
 
 static uint64_t tsc_at(const struct trace_pt_setup *setup, uint64_t time)
@@ -98,18 +109,22 @@ static uint64_t tsc_at(const struct trace_pt_setup *setup, uint64_t time)
 int streams_add_sample(struct trace *trace, const struct pending_event *sample, struct cursor bytes)
 {
 	struct stream_key key = { SAMPLED_RING, trace->has_cpu_rings ? sample->cpu : -1, sample->tid };
-	struct stream *stream = get_stream(trace, key);
+	struct ring_stream *stream = get_stream(trace, key);
 	if (!stream)
 		return -ENOMEM;
 	size_t first_new_chunk = stream->public.chunks.count;
 	int r = add_snapshot_break(stream, false,
 				   trace->setup.traces_kernel ? TRACE_BREAK_TRACING_OFF : TRACE_CONTINUES, &bytes);
 	stream->started = true;
-	return r ?: add_bytes(stream, first_new_chunk, bytes, tsc_at(&trace->setup, sample->time));
+	return r
+		       ?: add_bytes(trace, stream, first_new_chunk, bytes,
+				    tsc_at(&trace->setup, sample->time - trace->time_offset));
 }
 
-/* Compares a piece's position with the end of the last, to find what no record tells of. */
-static int check_position(struct trace *trace, struct stream *stream, uint64_t position)
+/*
+ * Compares a piece's position with the end of the last one, to find perf's padding and losses that no record reports.
+ */
+static int check_position(struct trace *trace, struct ring_stream *stream, uint64_t position)
 {
 	bool is_ours = trace->facts.origin == TRACE_FROM_PTD;
 	uint64_t expected = stream->next_position;
@@ -122,7 +137,7 @@ static int check_position(struct trace *trace, struct stream *stream, uint64_t p
 			    stream->losses.items[stream->losses_done].position <= position;
 	if (position <= expected || is_explained)
 		return 0;
-	struct loss loss = { .cause = TRACE_BREAK_RING_FULL, .bytes = position - expected };
+	struct stream_loss loss = { .cause = TRACE_BREAK_RING_FULL, .bytes = position - expected };
 	if (trace->damaged_bytes) {
 		loss.cause = TRACE_BREAK_DAMAGE;
 		trace->damage_shown = true;
@@ -134,14 +149,16 @@ static int check_position(struct trace *trace, struct stream *stream, uint64_t p
 
 int streams_add_piece(struct trace *trace, const struct perf_record_auxtrace *record, struct cursor bytes)
 {
-	struct stream *stream = get_stream(trace, (struct stream_key){ record->idx, record->cpu, record->tid });
+	struct ring_stream *stream = get_stream(trace, (struct stream_key){ record->idx, record->cpu, record->tid });
 	if (!stream)
 		return -ENOMEM;
 
 	size_t first_new_chunk = stream->public.chunks.count;
 	uint64_t position = record->offset;
-	/* perf's offsets are guesses in snapshot mode. It stops tracing for each snapshot, so even an overlap has a
-	 * break. */
+	/*
+	 * perf's offsets are guesses in snapshot mode. It stops tracing for each snapshot, so even an overlap has a
+	 * break.
+	 */
 	int r = trace->has_overlapping_snapshots
 			? add_snapshot_break(stream, !position, TRACE_BREAK_TRACING_OFF, &bytes)
 			: check_position(trace, stream, position);
@@ -149,37 +166,38 @@ int streams_add_piece(struct trace *trace, const struct perf_record_auxtrace *re
 	stream->next_position = position + bytes.left;
 
 	for (; r >= 0 && stream->losses_done < stream->losses.count; stream->losses_done++) {
-		struct loss loss = stream->losses.items[stream->losses_done];
+		struct stream_loss loss = stream->losses.items[stream->losses_done];
 		if (loss.position >= stream->next_position)
 			break;
 		struct cursor before = cursor_take(&bytes, loss.position > position ? loss.position - position : 0);
 		position += before.left;
-		r = add_bytes(stream, first_new_chunk, before, record->reference) ?: add_break(stream, loss);
+		r = add_bytes(trace, stream, first_new_chunk, before, record->reference) ?: add_break(stream, loss);
 	}
-	return r ?: add_bytes(stream, first_new_chunk, bytes, record->reference);
+	return r ?: add_bytes(trace, stream, first_new_chunk, bytes, record->reference);
 }
 
 int streams_finish(struct trace *trace, bool truncated)
 {
 	VEC_FOREACH(entry, &trace->streams) {
-		struct stream *stream = *entry;
+		struct ring_stream *stream = *entry;
 		while (stream->losses_done < stream->losses.count)
 			if (add_break(stream, stream->losses.items[stream->losses_done++]) < 0)
 				return -ENOMEM;
 	}
 
-	/* Which ring these hit is not known, so they go to the newest. */
+	/* It is not known which ring the damage or the truncation hit, so their breaks go to the newest stream. */
 	bool hidden_damage = trace->damaged_bytes && !trace->damage_shown;
 	if ((!hidden_damage && !truncated) || !trace->has_pt)
 		return 0;
-	struct stream *stream = trace->streams.count ? *VEC_LAST(&trace->streams)
-						     : get_stream(trace, (struct stream_key){ .cpu = -1, .tid = -1 });
+	struct ring_stream *stream = trace->streams.count
+					     ? *VEC_LAST(&trace->streams)
+					     : get_stream(trace, (struct stream_key){ .cpu = -1, .tid = -1 });
 	if (!stream)
 		return -ENOMEM;
 	if (hidden_damage &&
-	    add_break(stream, (struct loss){ .cause = TRACE_BREAK_DAMAGE, .bytes = trace->damaged_bytes }) < 0)
+	    add_break(stream, (struct stream_loss){ .cause = TRACE_BREAK_DAMAGE, .bytes = trace->damaged_bytes }) < 0)
 		return -ENOMEM;
-	return truncated ? add_break(stream, (struct loss){ .cause = TRACE_BREAK_TRUNCATED }) : 0;
+	return truncated ? add_break(stream, (struct stream_loss){ .cause = TRACE_BREAK_TRUNCATED }) : 0;
 }
 
 void streams_free(struct trace *trace)

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "ptdecode/input/checksums.h"
+#include "ptdecode/input/perf_folder.h"
 #include "ptdecode/input/reader.h"
 #include "ptdecode/input/setup.h"
 
@@ -88,6 +90,7 @@ int trace_check_limits(const struct trace *trace, struct ptbuf_error *error)
 		{ trace->threads.count, LIMIT_THREADS, "threads" },
 		{ MAX(trace->files.count, trace->embedded_names), LIMIT_EMBEDDED_NAMES, "embedded files" },
 		{ MAX(trace->changes.count, trace->pending_changes.count), LIMIT_MAPPINGS, "mappings" },
+		{ trace->kernel_patches, LIMIT_KERNEL_PATCHES, "patches of the kernel" },
 		{ trace->kept_records, LIMIT_RECORDS, "records" },
 	};
 	for (size_t i = 0; i < ARRAY_LENGTH(limits); i++)
@@ -104,14 +107,14 @@ void trace_close(struct trace *trace)
 	streams_free(trace);
 	threads_free(trace);
 	embedded_free(trace);
+	filters_free(trace);
 	HASH_CLEAR(hh, trace->event_ids);
-	HASH_CLEAR(hh, trace->hw_ids);
 	VEC_FREE(&trace->events);
 	VEC_FREE(&trace->samples);
 	VEC_FREE(&trace->sample_losses);
 	VEC_FREE(&trace->extra_records);
-	VEC_FREE(&trace->unpacked);
-	ZSTD_freeDStream(trace->unpacker);
+	VEC_FREE(&trace->decompressed);
+	ZSTD_freeDStream(trace->decompressor);
 	free((char *)trace->facts.command);
 	VEC_FREE(&trace->facts.ends);
 	VEC_FREE(&trace->facts.untraced);
@@ -119,6 +122,9 @@ void trace_close(struct trace *trace)
 	VEC_FOREACH(memory, &trace->owned)
 		free(*memory);
 	VEC_FREE(&trace->owned);
+	VEC_FOREACH(part, &trace->parts)
+		input_unref(*part);
+	VEC_FREE(&trace->parts);
 	input_unref(trace->input);
 	free(trace);
 }
@@ -129,9 +135,14 @@ static int trace_new(const char *path, struct trace **ret, struct ptbuf_error *e
 	if (!trace)
 		return FAIL_NO_MEMORY(error);
 	trace->facts.path = trace_printable(trace, strcmp(path, "-") == 0 ? "standard input" : path);
+	AUTO(freep) char *data = NULL;
+	if (is_perf_folder(path) && asprintf(&data, "%s/" PERF_FOLDER_DATA, path) < 0)
+		return FAIL_NO_MEMORY(error);
+	path = data ?: path;
 	char *copy = trace_own(trace, realpath(path, NULL) ?: strdup(path));
 	if (!trace->facts.path || !copy)
 		return FAIL_NO_MEMORY(error);
+	trace->is_in_perf_folder = strcmp(strrchr(copy, '/') ?: "", "/" PERF_FOLDER_DATA) == 0;
 	trace->folder = dirname(copy);
 
 	int r = input_open(path, &trace->input, error);
@@ -140,7 +151,7 @@ static int trace_new(const char *path, struct trace **ret, struct ptbuf_error *e
 	if (r < 0)
 		return r;
 	if (!input_bytes(trace->input).left)
-		return FAIL(error, -ENODATA, "%s %s", trace->facts.path, input_fault(trace->input) ?: "is empty");
+		return FAIL(error, -ENODATA, "%s %s", trace->facts.path, input_early_end(trace->input) ?: "is empty");
 	*ret = TAKE(trace);
 	return 0;
 }
@@ -164,15 +175,24 @@ static int read_raw(struct trace *trace, struct file_range range, struct ptbuf_e
 	struct cursor bytes = cursor_slice(input_bytes(trace->input), range.from, range.to - range.from);
 	struct perf_record_auxtrace piece = { .cpu = -1, .tid = -1 };
 	trace->complete = trace->has_pt = true;
-	const char *fault = input_fault(trace->input);
-	trace->facts.damaged = fault;
-	if (streams_add_piece(trace, &piece, bytes) < 0 || streams_finish(trace, fault) < 0 ||
-	    (fault && trace_warn(trace, "%s %s: decoding what is there", path, fault) < 0))
+	const char *early_end = input_early_end(trace->input);
+	trace->facts.damaged = early_end;
+	if (streams_add_piece(trace, &piece, bytes) < 0 || streams_finish(trace, early_end) < 0 ||
+	    (early_end && trace_warn(trace, "%s %s: decoding what is there", path, early_end) < 0))
 		return FAIL_NO_MEMORY(error);
-	return threads_settle(trace, error);
+	return threads_apply_pending(trace, error);
 }
 
-int trace_open(const char *path, struct trace **ret, struct ptbuf_error *error)
+static int open_perf_file(struct trace *trace, unsigned jobs, struct ptbuf_error *error)
+{
+	if (input_is_mapped_whole(trace->input))
+		trace->checksum_jobs = checksum_jobs_start(input_bytes(trace->input), jobs);
+	int r = perf_file_open(trace, error);
+	checksum_jobs_free(TAKE(trace->checksum_jobs));
+	return r;
+}
+
+int trace_open(const char *path, unsigned jobs, struct trace **ret, struct ptbuf_error *error)
 {
 	AUTO(trace_closep) struct trace *trace = NULL;
 	int r = trace_new(path, &trace, error);
@@ -181,7 +201,7 @@ int trace_open(const char *path, struct trace **ret, struct ptbuf_error *error)
 
 	struct cursor bytes = input_bytes(trace->input);
 	if (perf_file_is_recognised(bytes))
-		r = perf_file_open(trace, error);
+		r = open_perf_file(trace, jobs, error);
 	else if (bytes.left >= SELFMAG && memcmp(bytes.next, ELFMAG, SELFMAG) == 0)
 		r = FAIL(error, -EBADMSG, "%s is a program, not a trace: programs go after --elf", trace->facts.path);
 	else

@@ -9,11 +9,12 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/cleanup.h"
+#include "base/error.h"
 #include "base/vec.h"
-#include "libptbuf/ptbuf.h"
 
 enum {
 	TRACE_MAX_ADDRESS_RANGES = 4
@@ -37,7 +38,9 @@ struct trace_pt_setup {
 	bool has_mtc;
 	bool has_cyc;
 	bool traces_kernel;
+	bool never_defers_tips; /* a CPU may write a TIP after the bits of later branches; software does not */
 
+	/* From the command line. They take the place of the filters that the trace describes: see filters.h. */
 	struct trace_address_range {
 		uint8_t kind; /* as in IA32_RTIT_CTL: 0 unused, 1 filter, 2 stop */
 		uint64_t first;
@@ -53,6 +56,7 @@ enum trace_break {
 	TRACE_BREAK_TRACING_OFF, /* for a flush, a snapshot or a pause */
 	TRACE_BREAK_PARTIAL,     /* the CPU could not trace for a while, as under VMX */
 	TRACE_BREAK_SLOW_READER, /* a live stream's reader fell behind */
+	TRACE_BREAK_NO_RING,     /* the thread ran, but had nowhere to write its trace */
 	TRACE_BREAK_DAMAGE,      /* a checksum failed or a record made no sense */
 	TRACE_BREAK_TRUNCATED,   /* the file ends early */
 };
@@ -65,31 +69,36 @@ struct trace_chunk {
 	const uint8_t *bytes;
 	size_t size;
 	uint64_t reference_tsc; /* a full TSC near the chunk, to complete the 56 bits in TSC packets; or 0 */
+	uint64_t time_offset;   /* to add to time_zero, modulo 2^64: a suspend moves it */
 	enum trace_break before;
 	uint64_t lost_bytes; /* at the break; 0 when unknown */
-	uint64_t lost_ns;    /* likewise */
+	uint64_t lost_ns;    /* at the break; 0 when unknown */
 };
 
 struct trace_stream {
-	int32_t cpu; /* -1 for a thread's ring, and for raw bytes */
-	int32_t tid; /* -1 for a CPU's ring, and for raw bytes */
+	int32_t cpu;          /* -1 for a thread's ring, and for raw bytes */
+	int32_t tid;          /* -1 for a CPU's ring, and for raw bytes */
+	uint64_t known_since; /* the sideband of older trace is gone, so that is not to be decoded; or 0 */
 	VEC(struct trace_chunk) chunks;
 };
 
-/* One life of one thread: it goes on across exec, and a reused tid is a new one. */
+/* One thread, from its start to its exit. It stays the same across exec, and a reused tid is a new thread. */
 struct trace_thread {
 	uint32_t index;     /* dense from 0, for tables beside the trace */
 	int32_t pid;        /* -1 when unknown */
-	int32_t tid;        /* likewise */
-	uint32_t process;   /* numbers the lives of processes; 0 when unknown */
+	int32_t tid;        /* -1 when unknown */
+	uint32_t process;   /* unique where pids are reused; 0 when unknown */
 	const char *comm;   /* its last name, printable, never NULL */
 	uint64_t exit_time; /* 0 while it lives */
 };
 
 struct trace;
 
-/* Opens `path`, or standard input for "-". A regular file is read whole; a pipe, as far as its first batch. */
-int trace_open(const char *path, struct trace **ret, struct ptbuf_error *error);
+/*
+ * Opens `path`, or standard input for "-". A regular file is read whole, on up to `jobs` threads; a pipe, as far as its
+ * first batch.
+ */
+int trace_open(const char *path, unsigned jobs, struct trace **ret, struct ptbuf_error *error);
 
 /* Opens --pt's FILE[:FROM[-TO]] as raw PT bytes. */
 int trace_open_raw(const char *argument, struct trace **ret, struct ptbuf_error *error);
@@ -112,6 +121,18 @@ const struct trace_stream *trace_stream(const struct trace *trace, size_t index)
 size_t trace_thread_count(const struct trace *trace);
 const struct trace_thread *trace_thread(const struct trace *trace, size_t index);
 
+/* A thread comes to a CPU, or leaves it. */
+struct trace_switch {
+	uint64_t time;
+	const struct trace_thread *thread;
+	int32_t cpu;
+	bool leaves;
+};
+
+/* In time order. Only a snapshot's are kept. */
+size_t trace_switch_count(const struct trace *trace);
+const struct trace_switch *trace_switch(const struct trace *trace, size_t index);
+
 /*
  * The thread that was writing to `stream`, which is trace_stream()'s own pointer, at `time`.
  * Never NULL, since an unknown thread has an entry too. After a switch-out it is the next thread to come in.
@@ -119,3 +140,10 @@ const struct trace_thread *trace_thread(const struct trace *trace, size_t index)
  */
 const struct trace_thread *trace_thread_at(const struct trace *trace, const struct trace_stream *stream, uint64_t time,
 					   uint64_t *ret_until);
+
+/*
+ * The flow shows a switch away from `thread`, and the packets' time, which may lag, is `time`. Returns a time at which
+ * trace_thread_at() gives the next thread. `running_since` is when the flow last showed a thread come in, or 0.
+ */
+uint64_t trace_switch_time(const struct trace_stream *stream, uint64_t time, const struct trace_thread *thread,
+			   uint64_t running_since);

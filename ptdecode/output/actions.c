@@ -1,18 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/* --pack and --extract */
-#include "ptdecode/image/pack.h"
+/* --pack and --extract, which copy a trace's code and decode nothing, and --gdb. */
+#include "ptdecode/image/pack/pack.h"
 #include "ptdecode/output/format.h"
+#include "ptdecode/output/gdb/formats.h"
 
-static int pack(struct job *job)
+static int pack(struct printer *printer)
 {
-	int r = job_next_trace(job);
-	return r < 0 ? r : spaces_pack(job->spaces, job->request->output_path ?: "-", &job->error);
+	struct decoder *decoder = printer->decoder;
+	int r = decoder_next_trace(decoder);
+	return r < 0 ? r : spaces_pack(decoder->spaces, printer->request->output_path ?: "-", &decoder->error);
 }
 
-static int extract(struct job *job)
+static int extract(struct printer *printer)
 {
-	int r = job_next_trace(job);
-	return r < 0 ? r : spaces_extract(job->spaces, job->request->extract_directory, &job->error);
+	struct decoder *decoder = printer->decoder;
+	int r = decoder_next_trace(decoder);
+	return r < 0 ? r : spaces_extract(decoder->spaces, printer->request->extract_directory, &decoder->error);
 }
 
 const struct format pack_action = {
@@ -20,4 +23,7 @@ const struct format pack_action = {
 };
 const struct format extract_action = {
 	.name = "--extract", .write = extract, .takes = TAKES_SAMPLES, .opens_own_output = true
+};
+const struct format gdb_action = {
+	.name = "--gdb", .write = serve_gdb, .takes = TAKES_THREAD_AND_TIME | TAKES_CORE, .opens_own_output = true
 };

@@ -2,7 +2,7 @@
 /* The things that ptdecode can make of a trace. Each has a file of its own, and a row in the table in format.c. */
 #pragma once
 
-#include "ptdecode/output/job.h"
+#include "ptdecode/output/common/printer.h"
 
 /* The flags that only some formats have a use for. */
 enum format_takes {
@@ -15,42 +15,37 @@ enum format_takes {
 	TAKES_SYNTAX = 1 << 6,
 	TAKES_MANY_TRACES = 1 << 7,
 	TAKES_SOURCE_GLOBS = 1 << 8,
-	TAKES_SAMPLES = 1 << 9, /* no flag, but a sampled trace */
+	TAKES_SAMPLES = 1 << 9, /* not a flag: the format can be made from a sampled trace */
+	TAKES_CORE = 1 << 10,
 };
 
 struct format {
 	const char *name;
 	const char *summary; /* for --help */
-	/* Returns 0 or a negative errno. Any but -ENOMEM and the writer's own is described in job->error. */
-	int (*write)(struct job *job);
-	unsigned takes;  /* enum format_takes */
-	bool is_listing; /* a line for each thing that happened, so that --last keeps the last lines */
-	bool is_binary;
-	bool opens_own_output;
+	/* Returns 0 or a negative errno. Any but -ENOMEM and the writer's own is described in the decoder's `error`. */
+	int (*write)(struct printer *printer);
+	unsigned takes;          /* enum format_takes */
+	bool is_listing;         /* a line for each thing that happened, so that --last keeps the last lines */
+	bool needs_function;     /* --function must be given */
+	bool is_binary;          /* so it is never written to a terminal */
+	bool opens_own_output;   /* so the printer's writer stays closed */
+	bool keeps_traces_apart; /* sums nothing over them, so sampled and exact ones may be mixed */
 };
 
 /* Ends with an entry that has no name. The first is the default. */
 extern const struct format formats[];
 
-/* Chosen by a flag of their own, and not in the table. */
+/* --pack, --extract, --diff and --gdb. They are written like formats, but --format does not name them. */
 extern const struct format pack_action;
 extern const struct format extract_action;
 extern const struct format diff_action;
+extern const struct format gdb_action;
 
 /* Ignores letter case. NULL when there is none. */
 const struct format *format_find(const char *name);
 
-int write_branches(struct job *job);
-int write_calls(struct job *job);
-int write_flamegraph(struct job *job);
-int write_folded(struct job *job);
-int write_html(struct job *job);
-int write_insns(struct job *job);
-int write_ips(struct job *job);
-int write_latency(struct job *job);
-int write_lcov(struct job *job);
-int write_packets(struct job *job);
-int write_perfetto(struct job *job);
-int write_profile(struct job *job);
-int write_report(struct job *job);
-int write_stats(struct job *job);
+/* Those that are one file in this folder. Each sub-folder declares its own. */
+int write_bolt(struct printer *printer);
+int write_lcov(struct printer *printer);
+int write_llvm_sample(struct printer *printer);
+int write_stats(struct printer *printer);

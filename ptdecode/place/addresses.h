@@ -3,14 +3,15 @@
 
 #include "ptdecode/input/trace.h"
 
-struct sighting {
+/* An address from a TIP, TIP.PGE or FUP packet. */
+struct traced_address {
 	uint64_t address;
-	const uint8_t *next, *end; /* the packets that steer the flow on from there; NULL when it was interrupted */
+	const uint8_t *next, *end; /* the packets that follow; `next` is NULL for an interrupt's FUP */
 };
 
 /* Ascending, each once. */
 struct addresses {
-	VEC(struct sighting) list;
+	VEC(struct traced_address) list;
 };
 
 /* The addresses that the trace's packets name. Of a long trace it reads parts from all over. Fails with -ENOMEM. */

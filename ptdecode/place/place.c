@@ -13,15 +13,15 @@ enum {
 	MAX_LISTED_BYTES = 1024
 };
 
-struct wanted {
+struct unplaced_file {
 	struct image *image; /* NULL for a library that was not found */
 	const char *library; /* its name; NULL for an --elf */
 	struct fit fit;
 };
 
-typedef VEC(struct wanted) wanted_files;
+typedef VEC(struct unplaced_file) unplaced_files;
 
-static void wanted_files_free(wanted_files *files)
+static void unplaced_files_free(unplaced_files *files)
 {
 	VEC_FREE(files);
 }
@@ -31,12 +31,12 @@ static void libraries_free(struct libraries *libraries)
 	VEC_FREE(&libraries->list);
 }
 
-static void drop_explained(const struct spaces *spaces, struct addresses *addresses)
+static void drop_placed(const struct spaces *spaces, struct addresses *addresses)
 {
 	size_t count = 0;
-	VEC_FOREACH(sighting, &addresses->list)
-		if (!spaces_is_taken(spaces, sighting->address, sighting->address + 1))
-			addresses->list.items[count++] = *sighting;
+	VEC_FOREACH(traced, &addresses->list)
+		if (!spaces_is_taken(spaces, traced->address, traced->address + 1))
+			addresses->list.items[count++] = *traced;
 	addresses->list.count = count;
 }
 
@@ -51,7 +51,7 @@ static int try_image(struct spaces *spaces, struct image *image, struct addresse
 	spaces_note(spaces, "inferred --elf %s:0x%" PRIx64 " from %s address%s", image_path(image),
 		    image_lowest_address(image) + ret->best.bias, format_count(ret->best.hits).text,
 		    ret->best.hits == 1 ? "" : "es");
-	drop_explained(spaces, addresses);
+	drop_placed(spaces, addresses);
 	return 0;
 }
 
@@ -70,7 +70,7 @@ static int describe_failure(const struct image *image, const struct fit *fit, st
 		    path);
 }
 
-static int settle_given(struct spaces *spaces, const struct wanted *given, struct ptbuf_error *error)
+static int require_address(struct spaces *spaces, const struct unplaced_file *given, struct ptbuf_error *error)
 {
 	if (given->fit.verdict == FIT_FOUND)
 		return 0;
@@ -81,7 +81,7 @@ static int settle_given(struct spaces *spaces, const struct wanted *given, struc
 	return spaces_place(spaces, given->image, 0) < 0 ? FAIL_NO_MEMORY(error) : 0;
 }
 
-static void tell_of_libraries(struct spaces *spaces, const wanted_files *files)
+static void note_unplaced_libraries(struct spaces *spaces, const unplaced_files *files)
 {
 	char unseen[MAX_LISTED_BYTES] = "";
 	VEC_FOREACH(file, files) {
@@ -104,27 +104,27 @@ static void tell_of_libraries(struct spaces *spaces, const wanted_files *files)
 }
 
 /* The --elf files, then their libraries. */
-static int list_wanted(struct spaces *spaces, const struct trace *trace, wanted_files *files)
+static int list_unplaced(struct spaces *spaces, const struct trace *trace, unplaced_files *files)
 {
 	struct image *image;
 	for (size_t i = 0; (image = spaces_unplaced(spaces, i)); i++)
-		if (!VEC_PUSH(files, (struct wanted){ .image = image }))
+		if (!VEC_PUSH(files, (struct unplaced_file){ .image = image }))
 			return -ENOMEM;
 
 	AUTO(libraries_free) struct libraries libraries = { 0 };
 	if (trace_facts(trace)->origin == TRACE_FROM_RAW_BYTES && spaces_find_libraries(spaces, &libraries) < 0)
 		return -ENOMEM;
 	VEC_FOREACH(library, &libraries.list)
-		if (!VEC_PUSH(files, (struct wanted){ .image = library->image, .library = library->name }))
+		if (!VEC_PUSH(files, (struct unplaced_file){ .image = library->image, .library = library->name }))
 			return -ENOMEM;
 	return 0;
 }
 
-/* Each file that is placed leaves fewer places for chance to fit the others in, so those get another try. */
-static int try_all(struct spaces *spaces, wanted_files *files, struct addresses *addresses)
+/* Placing a file takes its addresses out of the evidence, which may decide others. So those are tried again. */
+static int try_all(struct spaces *spaces, unplaced_files *files, struct addresses *addresses)
 {
 	for (size_t i = 0, tries_left = files->count; tries_left; i = (i + 1) % files->count, tries_left--) {
-		struct wanted *file = &files->items[i];
+		struct unplaced_file *file = &files->items[i];
 		if (!file->image || file->fit.verdict == FIT_FOUND)
 			continue;
 		if (try_image(spaces, file->image, addresses, &file->fit) < 0)
@@ -137,8 +137,8 @@ static int try_all(struct spaces *spaces, wanted_files *files, struct addresses 
 
 int place_files(struct spaces *spaces, const struct trace *trace, struct ptbuf_error *error)
 {
-	AUTO(wanted_files_free) wanted_files files = { 0 };
-	if (list_wanted(spaces, trace, &files) < 0)
+	AUTO(unplaced_files_free) unplaced_files files = { 0 };
+	if (list_unplaced(spaces, trace, &files) < 0)
 		return FAIL_NO_MEMORY(error);
 	if (!files.count)
 		return 0;
@@ -146,18 +146,19 @@ int place_files(struct spaces *spaces, const struct trace *trace, struct ptbuf_e
 	AUTO(addresses_free) struct addresses addresses = { 0 };
 	if (addresses_collect(trace, &addresses) < 0)
 		return FAIL_NO_MEMORY(error);
-	drop_explained(spaces, &addresses);
+	drop_placed(spaces, &addresses);
 	if (try_all(spaces, &files, &addresses) < 0)
 		return FAIL_NO_MEMORY(error);
 
 	VEC_FOREACH(file, &files) {
-		int r = file->library ? 0 : settle_given(spaces, file, error);
+		int r = file->library ? 0 : require_address(spaces, file, error);
 		if (r < 0)
 			return r;
 	}
-	/* A library that does not fit may just not have run, which is worth a word only while addresses are left over.
+	/*
+	 * A library that does not fit may just not have run. Mention it only if some traced addresses are in no file.
 	 */
 	if (addresses.list.count)
-		tell_of_libraries(spaces, &files);
+		note_unplaced_libraries(spaces, &files);
 	return 0;
 }

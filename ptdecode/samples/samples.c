@@ -88,7 +88,7 @@ static size_t clean_chain(const struct trace_sample *raw, const struct space *sp
 			was_interrupted = true;
 			continue;
 		}
-		/* Each mode's part starts at an instruction, which is made to look like a return address. */
+		/* Each mode's part starts with an instruction's own address. Add 1, to treat it as a return address. */
 		address += TAKE_AND_SET(was_interrupted, false);
 		if (TAKE_AND_SET(is_innermost, false) && in_user_mode != raw->in_kernel)
 			continue; /* the same place as `ip`, give or take the skid */
@@ -101,24 +101,24 @@ static size_t clean_chain(const struct trace_sample *raw, const struct space *sp
 }
 
 /* A sample or a loss, for putting both in order. */
-struct moment {
+struct timed_record {
 	uint64_t time;
 	size_t order;
 	const struct trace_sample *sample; /* NULL for the loss whose index is `order` */
 };
 
-struct moments {
-	VEC(struct moment) list;
+struct timed_records {
+	VEC(struct timed_record) list;
 };
 
-static void moments_free(struct moments *moments)
+static void records_free(struct timed_records *records)
 {
-	VEC_FREE(&moments->list);
+	VEC_FREE(&records->list);
 }
 
-static int compare_moments(const void *left, const void *right)
+static int compare_records(const void *left, const void *right)
 {
-	const struct moment *a = left, *b = right;
+	const struct timed_record *a = left, *b = right;
 	return COMPARE(a->time, b->time) ?: COMPARE(a->order, b->order);
 }
 
@@ -127,7 +127,7 @@ static bool is_in_window(const struct flow_options *options, uint64_t time, uint
 	return time + duration >= options->from_time && (!options->to_time || time <= options->to_time);
 }
 
-static bool select_moments(const struct trace *trace, const struct flow_options *options, struct moments *moments)
+static bool select_records(const struct trace *trace, const struct flow_options *options, struct timed_records *records)
 {
 	size_t losses = trace_sample_loss_count(trace), samples = trace_sample_count(trace);
 	const struct perf_event_attr *event = chosen_event(trace);
@@ -135,7 +135,7 @@ static bool select_moments(const struct trace *trace, const struct flow_options 
 	for (size_t i = 0; i < losses; i++) {
 		const struct trace_sample_loss *loss = trace_sample_loss(trace, i);
 		bool is_wanted = !loss->time || is_in_window(options, loss->time, loss->duration);
-		if (is_wanted && !VEC_PUSH(&moments->list, (struct moment){ loss->time, i, NULL }))
+		if (is_wanted && !VEC_PUSH(&records->list, (struct timed_record){ loss->time, i, NULL }))
 			return false;
 	}
 	for (size_t i = 0; i < samples; i++) {
@@ -143,46 +143,47 @@ static bool select_moments(const struct trace *trace, const struct flow_options 
 		bool is_wanted = is_same_event(event, trace_event(trace, sample->event)) &&
 				 is_in_window(options, sample->time, 0) &&
 				 (!options->tid || options->tid == sample->thread->tid);
-		if (is_wanted && !VEC_PUSH(&moments->list, (struct moment){ sample->time, losses + i, sample }))
+		if (is_wanted && !VEC_PUSH(&records->list, (struct timed_record){ sample->time, losses + i, sample }))
 			return false;
 	}
-	VEC_SORT(&moments->list, compare_moments);
+	VEC_SORT(&records->list, compare_records);
 	return true;
 }
 
-struct showing {
+struct sample_delivery {
 	const struct spaces *spaces;
 	const struct flow_sink *sink;
 	struct flow_summary *summary;
-	const struct trace_thread *thread; /* the one last sampled, of which a loss is told */
+	const struct trace_thread *thread; /* the one last sampled, to which a loss is attributed */
 };
 
-static struct sample sample_at(const struct showing *showing, const struct trace_thread *thread, uint64_t time)
+static struct decoded_sample sample_at(const struct sample_delivery *delivery, const struct trace_thread *thread,
+				       uint64_t time)
 {
 	uint64_t until;
-	return (struct sample){
-		.run = { .thread = thread, .space = spaces_at(showing->spaces, thread, time, &until), .time = time }
+	return (struct decoded_sample){
+		.run = { .thread = thread, .space = spaces_at(delivery->spaces, thread, time, &until), .time = time }
 	};
 }
 
-static int show_run(const struct showing *showing, const struct sample *sample)
+static int deliver_run(const struct sample_delivery *delivery, const struct decoded_sample *sample)
 {
-	return showing->sink->run ? showing->sink->run(showing->sink->context, &sample->run) : 0;
+	return delivery->sink->run ? delivery->sink->run(delivery->sink->context, &sample->run) : 0;
 }
 
-static int show_sample(struct showing *showing, const struct trace_sample *raw)
+static int deliver_sample(struct sample_delivery *delivery, const struct trace_sample *raw)
 {
 	uint64_t chain[MAX_DEPTH];
-	struct sample sample = sample_at(showing, raw->thread, raw->time);
+	struct decoded_sample sample = sample_at(delivery, raw->thread, raw->time);
 	sample.run.instructions = 1;
 	sample.chain = chain;
 	sample.depth = clean_chain(raw, sample.run.space, chain);
 
-	if (!showing->summary->instructions++)
-		showing->summary->first_time = raw->time;
-	showing->summary->last_time = raw->time;
-	showing->thread = raw->thread;
-	return show_run(showing, &sample);
+	if (!delivery->summary->instructions++)
+		delivery->summary->first_time = raw->time;
+	delivery->summary->last_time = raw->time;
+	delivery->thread = raw->thread;
+	return deliver_run(delivery, &sample);
 }
 
 static enum flow_gap_cause cause_of(const struct trace_sample_loss *loss)
@@ -201,26 +202,26 @@ static enum flow_gap_cause cause_of(const struct trace_sample_loss *loss)
 	}
 }
 
-static int show_loss(const struct showing *showing, const struct trace_sample_loss *loss)
+static int deliver_loss(const struct sample_delivery *delivery, const struct trace_sample_loss *loss)
 {
-	uint64_t time = loss->time ?: showing->summary->last_time;
-	struct sample place = sample_at(showing, showing->thread, time);
+	uint64_t time = loss->time ?: delivery->summary->last_time;
+	struct decoded_sample empty = sample_at(delivery, delivery->thread, time);
 	struct flow_gap gap = { .cause = cause_of(loss), .ns = loss->duration, .reason = SAMPLES_GAP_REASON };
 	struct flow_event event = { .type = loss->cause == TRACE_BREAK_OVERWRITTEN ? FLOW_EVENT_OLDEST : FLOW_EVENT_GAP,
 				    .time = time,
 				    .gap = &gap };
-	showing->summary->gaps += event.type == FLOW_EVENT_GAP;
-	const struct flow_sink *sink = showing->sink;
-	return show_run(showing, &place) ?: sink->event ? sink->event(sink->context, &event) : 0;
+	delivery->summary->gaps += event.type == FLOW_EVENT_GAP;
+	const struct flow_sink *sink = delivery->sink;
+	return deliver_run(delivery, &empty) ?: sink->event ? sink->event(sink->context, &event) : 0;
 }
 
-static const struct trace_thread *first_thread(const struct trace *trace, const struct moments *moments)
+static const struct trace_thread *first_thread(const struct trace *trace, const struct timed_records *records)
 {
-	static const struct trace_thread nobody = { .pid = -1, .tid = -1, .comm = "" };
-	VEC_FOREACH(moment, &moments->list)
-		if (moment->sample)
-			return moment->sample->thread;
-	return trace_thread_count(trace) ? trace_thread(trace, 0) : &nobody;
+	static const struct trace_thread unknown = { .pid = -1, .tid = -1, .comm = "" };
+	VEC_FOREACH(record, &records->list)
+		if (record->sample)
+			return record->sample->thread;
+	return trace_thread_count(trace) ? trace_thread(trace, 0) : &unknown;
 }
 
 int samples_decode(struct trace *trace, struct spaces *spaces, const struct flow_options *options,
@@ -234,15 +235,15 @@ int samples_decode(struct trace *trace, struct spaces *spaces, const struct flow
 	if (r < 0)
 		return r;
 
-	AUTO(moments_free) struct moments moments = { 0 };
-	if (!select_moments(trace, options, &moments))
+	AUTO(records_free) struct timed_records records = { 0 };
+	if (!select_records(trace, options, &records))
 		return FAIL_NO_MEMORY(error);
 	*ret_summary = (struct flow_summary){ 0 };
-	struct showing showing = { spaces, sink, ret_summary, first_thread(trace, &moments) };
-	for (size_t i = 0; r == 0 && i < moments.list.count; i++) {
-		const struct moment *moment = &moments.list.items[i];
-		r = moment->sample ? show_sample(&showing, moment->sample)
-				   : show_loss(&showing, trace_sample_loss(trace, moment->order));
+	struct sample_delivery delivery = { spaces, sink, ret_summary, first_thread(trace, &records) };
+	for (size_t i = 0; r == 0 && i < records.list.count; i++) {
+		const struct timed_record *record = &records.list.items[i];
+		r = record->sample ? deliver_sample(&delivery, record->sample)
+				   : deliver_loss(&delivery, trace_sample_loss(trace, record->order));
 	}
 	return MIN(r, 0);
 }

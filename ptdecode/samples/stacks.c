@@ -49,7 +49,7 @@ static int put_frame(struct sample_stacks *stacks, size_t index, struct frame fr
 	return pop_from(stacks, index) ?: push(stacks, frame);
 }
 
-static int take_chain(struct sample_stacks *stacks, const struct sample *sample)
+static int take_chain(struct sample_stacks *stacks, const struct decoded_sample *sample)
 {
 	size_t index = 1;
 	int r = 0;

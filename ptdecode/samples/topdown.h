@@ -2,8 +2,8 @@
 /* The top-down counts that --topdown left in a trace, sampled or not. */
 #pragma once
 
-#include "libptbuf/trace/topdown.h"
 #include "ptdecode/input/trace.h"
+#include "tracefile/topdown.h"
 
 /* For one kind of core, from the start of the session to the end of the trace. */
 struct topdown_breakdown {

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "ptsoft/protocol.h"
+#include "ptsoft/launch/files.h"
 
 #define PRELOAD_VARIABLE "LD_PRELOAD"
 
@@ -36,18 +36,18 @@ const char *environment_value(char *const envp[], const char *name)
 
 size_t environment_space(char *const envp[], const char *selection)
 {
-	return (count_strings(envp) + EXTRA_ENTRIES) * sizeof(char *) + sizeof(PRELOAD_VARIABLE "=:" SOFT_PRELOAD) +
-	       strlen(environment_value(envp, PRELOAD_VARIABLE) ?: "") + sizeof(SELECTION_VARIABLE "=") +
-	       strlen(selection ?: "");
+	return (count_strings(envp) + EXTRA_ENTRIES) * sizeof(char *) + sizeof(PRELOAD_VARIABLE "=:") +
+	       strlen(soft_files.preload) + strlen(environment_value(envp, PRELOAD_VARIABLE) ?: "") +
+	       sizeof(SELECTION_VARIABLE "=") + strlen(selection ?: "");
 }
 
 /* Appends the list of libraries without ours, and returns the new end. */
 static char *append_other_libraries(char *text, const char *libraries)
 {
-	const char *ours = strstr(libraries, SOFT_PRELOAD);
+	const char *ours = strstr(libraries, soft_files.preload);
 	if (!ours)
 		return stpcpy(text, libraries);
-	const char *rest = ours + strlen(SOFT_PRELOAD);
+	const char *rest = ours + strlen(soft_files.preload);
 	if (*rest)
 		rest++;
 	else if (ours > libraries)
@@ -59,7 +59,7 @@ char **environment_adjust(char *const envp[], const char *selection, void *space
 {
 	size_t count = count_strings(envp);
 	const char *libraries = environment_value(envp, PRELOAD_VARIABLE);
-	bool has_own_libraries = libraries && strcmp(libraries, SOFT_PRELOAD) != 0;
+	bool has_own_libraries = libraries && strcmp(libraries, soft_files.preload) != 0;
 	char **entry = space;
 	char *text = (char *)(entry + count + EXTRA_ENTRIES);
 
@@ -75,7 +75,7 @@ char **environment_adjust(char *const envp[], const char *selection, void *space
 		*(preload_entry ?: entry++) = text;
 		text = stpcpy(text, PRELOAD_VARIABLE "=");
 		if (selection)
-			text = stpcpy(text, has_own_libraries ? SOFT_PRELOAD ":" : SOFT_PRELOAD);
+			text = stpcpy(stpcpy(text, soft_files.preload), has_own_libraries ? ":" : "");
 		if (has_own_libraries)
 			text = append_other_libraries(text, libraries);
 		text++;

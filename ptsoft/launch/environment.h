@@ -2,6 +2,7 @@
 /*
  * A program that the selection passes over runs natively, with ptsoft-preload.so watching its execs for one that is
  * wanted. Two variables arrange that. Safe after vfork(): the caller supplies the memory.
+ * Adjusting an environment needs soft_files_locate() first.
  */
 #pragma once
 

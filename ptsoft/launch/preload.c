@@ -13,15 +13,23 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/macro.h"
+#include "ptsoft/launch/connect.h"
 #include "ptsoft/launch/environment.h"
+#include "ptsoft/launch/files.h"
 #include "ptsoft/launch/program.h"
 #include "ptsoft/launch/selection.h"
+#include "ptsoft/launch/untraced.h"
 
 #define EXPORTED __attribute__((visibility("default")))
+
+/* This runs on the program's C library, which may be older than the one that it was built with. */
+__asm__(".symver dladdr, dladdr@GLIBC_2.2.5");
+__asm__(".symver dlsym, dlsym@GLIBC_2.2.5");
 
 struct spawn {
 	pid_t *pid;
@@ -30,6 +38,7 @@ struct spawn {
 };
 
 static const char *selection;
+static pid_t debugged; /* after vfork() this may be a child's */
 
 /* Execs or, when given `spawn`, spawns. Returns an errno, or 0 from a spawn. */
 static int start_as_given(const char *path, char *const argv[], char *const envp[], const struct spawn *spawn)
@@ -44,26 +53,34 @@ static int start_as_given(const char *path, char *const argv[], char *const envp
 
 static int start_launcher(const char *path, char *const argv[], char *const envp[], const struct spawn *spawn)
 {
-	const char *first[] = { SOFT_LAUNCHER, selection, "-1", path };
+	const char *first[] = { soft_files.launcher, selection, "-1", path };
 	size_t argc = count_strings(argv);
 	char **all = alloca(sizeof(first) + (argc + 1) * sizeof(*all));
 	memcpy(all, first, sizeof(first));
 	for (size_t i = 0; i <= argc; i++)
 		all[ARRAY_LENGTH(first) + i] = i < argc ? argv[i] : NULL;
-	return start_as_given(SOFT_LAUNCHER, all, envp, spawn);
+	return start_as_given(soft_files.launcher, all, envp, spawn);
 }
 
 static int start(const char *path, char *const argv[], char *const envp[], const struct spawn *spawn)
 {
 	struct program program;
-	if (!selection || !program_examine(path, envp, &program))
+	if (!selection || !program_examine(path, &program))
 		return start_as_given(path, argv, envp, spawn);
-	bool wanted = selection_wants(selection, program.path);
-	if (wanted && access(SOFT_LAUNCHER, X_OK) == 0)
+	/* A debugger must find the program's own code, and count no exec of ours. */
+	bool is_debugged = debugged == getpid(), wanted = selection_wants(selection, program.path);
+	if (is_debugged) {
+		int connection = selection_connect(selection);
+		report_untraced(connection, program.path, SOFT_DEBUGGED);
+		close(connection);
+	} else if (wanted && access(soft_files.launcher, X_OK) == 0) {
 		return start_launcher(path, argv, envp, spawn);
+	}
 
 	/* A user that the program has switched to may be unable to read us, and the loader would complain. */
-	const char *carried = !wanted && program.takes_preload && access(SOFT_PRELOAD, R_OK) == 0 ? selection : NULL;
+	bool is_watched = !wanted && !is_debugged && program_takes_preload(&program, envp) &&
+			  access(soft_files.preload, R_OK) == 0;
+	const char *carried = is_watched ? selection : NULL;
 	void *space = alloca(environment_space(envp, carried));
 	return start_as_given(path, argv, environment_adjust(envp, carried, space), spawn);
 }
@@ -72,13 +89,31 @@ static int start(const char *path, char *const argv[], char *const envp[], const
 static __attribute__((constructor)) void check_own_program(int argc UNUSED, char **argv, char **envp)
 {
 	const char *text = environment_value(envp, SELECTION_VARIABLE);
-	selection = text ? strdup(text) : NULL;
+	Dl_info own;
+	if (!text || !dladdr(&selection, &own))
+		return;
+	soft_files_locate(own.dli_fname);
+	selection = strdup(text);
 	struct program program;
 	const char *file = (const char *)getauxval(AT_EXECFN);
 	int saved_errno = errno;
-	if (selection && program_examine(file, envp, &program) && selection_wants(selection, program.path))
+	if (selection && program_examine(file, &program) && selection_wants(selection, program.path))
 		start_launcher(program.path, argv, envp, NULL);
 	errno = saved_errno;
+}
+
+EXPORTED long ptrace(enum __ptrace_request request, ...)
+{
+	static typeof(ptrace) *real_ptrace;
+	va_list rest;
+	va_start(rest, request);
+	pid_t pid = va_arg(rest, pid_t);
+	void *address = va_arg(rest, void *), *data = va_arg(rest, void *);
+	va_end(rest);
+	if (request == PTRACE_TRACEME)
+		debugged = getpid();
+	real_ptrace = real_ptrace ?: dlsym(RTLD_NEXT, "ptrace");
+	return real_ptrace(request, pid, address, data);
 }
 
 EXPORTED int execve(const char *path, char *const argv[], char *const envp[])

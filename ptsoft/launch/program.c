@@ -6,27 +6,25 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/xattr.h>
 
 #include "base/cleanup.h"
 #include "base/macro.h"
 #include "ptsoft/launch/environment.h"
 
 /* libelf is not to be had here: this code is loaded into other people's programs. */
-struct elf_file {
+struct program_file {
 	const char *bytes;
 	size_t size;
 	const Elf64_Phdr *segments;
 	size_t segment_count;
 };
 
-static const void *bytes_at(const struct elf_file *file, uint64_t offset, uint64_t size)
+static const void *bytes_at(const struct program_file *file, uint64_t offset, uint64_t size)
 {
 	return offset <= file->size && size <= file->size - offset ? file->bytes + offset : NULL;
 }
 
-static const Elf64_Phdr *find_segment(const struct elf_file *file, uint32_t type)
+static const Elf64_Phdr *find_segment(const struct program_file *file, uint32_t type)
 {
 	for (size_t i = 0; i < file->segment_count; i++)
 		if (file->segments[i].p_type == type)
@@ -34,7 +32,7 @@ static const Elf64_Phdr *find_segment(const struct elf_file *file, uint32_t type
 	return NULL;
 }
 
-static const Elf64_Phdr *find_loaded(const struct elf_file *file, uint64_t start, uint64_t size)
+static const Elf64_Phdr *find_loaded(const struct program_file *file, uint64_t start, uint64_t size)
 {
 	for (size_t i = 0; i < file->segment_count; i++) {
 		const Elf64_Phdr *segment = &file->segments[i];
@@ -50,7 +48,7 @@ static bool holds(const char *bytes, size_t size, const char *text)
 	return bytes && memmem(bytes, size, text, strlen(text));
 }
 
-/* A sanitizer's runtime wants the address space to itself, and to be the first library. */
+/* A sanitizer's runtime insists on being the first library. */
 static bool names_a_sanitizer(const char *strings, size_t size)
 {
 	static const char *const marks[] = { "__asan_init", "__tsan_init", "__msan_init", "__lsan_init",
@@ -61,7 +59,7 @@ static bool names_a_sanitizer(const char *strings, size_t size)
 	return false;
 }
 
-static bool is_sanitized(const struct elf_file *file)
+static bool is_sanitized(const struct program_file *file)
 {
 	const Elf64_Phdr *segment = find_segment(file, PT_DYNAMIC);
 	const Elf64_Dyn *entries = segment ? bytes_at(file, segment->p_offset, segment->p_filesz) : NULL;
@@ -77,100 +75,39 @@ static bool is_sanitized(const struct elf_file *file)
 	return segment && names_a_sanitizer(bytes_at(file, address - segment->p_vaddr + segment->p_offset, size), size);
 }
 
-static bool examine_elf(struct elf_file *file, struct program *program)
+static bool takes_preload(struct program_file *file)
 {
 	const Elf64_Ehdr *header = bytes_at(file, 0, sizeof(*header));
-	if (!header || header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_machine != EM_X86_64) {
-		program->obstacle = SOFT_NOT_X86_64;
-		return true;
-	}
-	file->segment_count = header->e_phnum;
-	file->segments = bytes_at(file, header->e_phoff, file->segment_count * sizeof(Elf64_Phdr));
-	if (!file->segments || (header->e_type != ET_EXEC && header->e_type != ET_DYN)) {
-		errno = ENOEXEC;
-		return false;
-	}
-
-	const Elf64_Phdr *segment = find_segment(file, PT_INTERP);
-	const char *loader = segment ? bytes_at(file, segment->p_offset, segment->p_filesz) : NULL;
-	if (loader && memchr(loader, '\0', segment->p_filesz) && access(loader, X_OK) < 0)
-		return false;
-	if (is_sanitized(file)) {
-		program->obstacle = SOFT_SANITIZED;
-		return true;
-	}
-	program->takes_preload = loader && holds(loader, segment->p_filesz, "ld-linux-x86-64");
-	if (find_loaded(file, TOOL_ADDRESS, 16 * MIB))
-		program->obstacle = SOFT_ADDRESS_CLASH;
-	return true;
+	file->segment_count = header ? header->e_phnum : 0;
+	file->segments = header ? bytes_at(file, header->e_phoff, file->segment_count * sizeof(Elf64_Phdr)) : NULL;
+	const Elf64_Phdr *segment = file->segments ? find_segment(file, PT_INTERP) : NULL;
+	return segment && !is_sanitized(file) &&
+	       holds(bytes_at(file, segment->p_offset, segment->p_filesz), segment->p_filesz, "ld-linux-x86-64");
 }
 
-static bool examine_binary(int fd, const struct stat *status, char *const envp[], struct program *program)
+static bool file_takes_preload(const char *path)
 {
-	const char *preloaded = environment_value(envp, "LD_PRELOAD");
-	if (status->st_mode & (S_ISUID | S_ISGID) || fgetxattr(fd, "security.capability", NULL, 0) >= 0)
-		program->obstacle = SOFT_PRIVILEGED;
-	else if (preloaded && names_a_sanitizer(preloaded, strlen(preloaded)))
-		program->obstacle = SOFT_SANITIZED;
-	if (program->obstacle)
-		return true;
-
-	void *bytes = mmap(NULL, status->st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+	AUTO(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+	off_t size = lseek(fd, 0, SEEK_END); /* fstat() would need glibc 2.33 */
+	void *bytes = size < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
 	if (bytes == MAP_FAILED)
 		return false;
-	bool runs = examine_elf(&(struct elf_file){ .bytes = bytes, .size = status->st_size }, program);
-	munmap(bytes, status->st_size);
-	return runs;
+	bool takes_it = takes_preload(&(struct program_file){ .bytes = bytes, .size = size });
+	munmap(bytes, size);
+	return takes_it;
 }
 
-/* "#! INTERPRETER [ONE ARGUMENT]" */
-static bool parse_script_line(struct script *script)
+bool program_takes_preload(const struct program *program, char *const envp[])
 {
-	char *end = strchrnul(script->line, '\n');
-	while (end[-1] == ' ' || end[-1] == '\t')
-		end--;
-	*end = '\0';
-	char *interpreter = script->line + 2 + strspn(script->line + 2, " \t");
-	char *gap = interpreter + strcspn(interpreter, " \t");
-	script->interpreter = interpreter;
-	script->argument = *gap ? gap + strspn(gap, " \t") : NULL;
-	*gap = '\0';
-	return *interpreter;
+	const char *preloaded = environment_value(envp, "LD_PRELOAD");
+	return !program->obstacle && !(preloaded && names_a_sanitizer(preloaded, strlen(preloaded))) &&
+	       file_takes_preload(program->path);
 }
 
-static bool is_executable(const char *path, struct stat *ret_status)
+bool program_examine(const char *file, struct program *program)
 {
-	if (stat(path, ret_status) < 0)
-		return false;
-	errno = EACCES;
-	return S_ISREG(ret_status->st_mode) && faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) == 0;
-}
-
-bool program_examine(const char *file, char *const envp[], struct program *program)
-{
-	*program = (struct program){ .path = file };
-	for (;;) {
-		struct stat status;
-		if (!is_executable(program->path, &status))
-			return false;
-		AUTO(closep) int fd = open(program->path, O_RDONLY | O_CLOEXEC);
-		char start[SCRIPT_LINE_SIZE] = "";
-		if (fd < 0 || read(fd, start, sizeof(start)) < 0) {
-			program->obstacle = status.st_mode & (S_ISUID | S_ISGID) ? SOFT_PRIVILEGED : SOFT_UNREADABLE;
-			return true;
-		}
-		if (memcmp(start, ELFMAG, SELFMAG) == 0)
-			return examine_binary(fd, &status, envp, program);
-
-		errno = ENOEXEC;
-		if (memcmp(start, "#!", 2) != 0 || program->script_count == MAX_SCRIPT_DEPTH)
-			return false;
-		struct script *script = &program->scripts[program->script_count++];
-		memcpy(script->line, start, sizeof(start));
-		if (!parse_script_line(script))
-			return false;
-		program->path = script->interpreter;
-	}
+	errno = -program_resolve(file, program);
+	return !errno;
 }
 
 bool program_find(const char *name, char ret_path[PATH_MAX])
@@ -181,11 +118,11 @@ bool program_find(const char *name, char ret_path[PATH_MAX])
 		folders = "";
 	for (const char *folder = folders; *name; folder++) {
 		int length = (int)strcspn(folder, ":");
-		struct stat status;
 		if (snprintf(ret_path, PATH_MAX, "%.*s%s%s", length, folder, length ? "/" : "", name) < PATH_MAX) {
-			if (is_executable(ret_path, &status))
+			int r = program_check_access(ret_path);
+			if (r == 0)
 				return true;
-			if (errno == EACCES)
+			if (r == -EACCES)
 				failure = EACCES;
 		}
 		folder += length;

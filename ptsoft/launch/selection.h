@@ -12,6 +12,3 @@
  * given and with its links resolved. Safe after vfork().
  */
 bool selection_wants(const char *selection, const char *path);
-
-/* A close-on-exec connection to ptd, or -1 when the session is over. */
-int selection_connect(const char *selection);

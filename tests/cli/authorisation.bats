@@ -13,8 +13,7 @@ be() {
 serve() {
 	((EUID == 0)) || skip "only root can act as several users"
 	be $ALICE
-	"${as[@]}" test -x "$(command -v ptctl)" || skip "other users cannot reach $(command -v ptctl)"
-	chmod 711 "$BATS_RUN_TMPDIR"
+	use_public_install
 	chmod 1777 .
 	"${as[@]}" test -x "$CASES" || skip "other users cannot reach $CASES"
 	configure '[daemon]' 'group = daemon' 'report-timeout = 0' "$@"

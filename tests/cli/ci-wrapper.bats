@@ -52,7 +52,7 @@ recorded_programs() {
 	mkdir moved
 	mv soft-cases.*.bin.zst ptd-images moved
 	assert_equal "$(ls)" $'moved\ntrace.bin'
-	assert_equal "$(find moved/ptd-images -type f | wc -l) $(find moved -name '*.zst' | wc -l)" '3 3'
+	assert_equal "$(find moved/ptd-images -type f | wc -l) $(find moved -name '*.zst' | wc -l)" '4 3' # with the vdso
 	for trace in moved/*.zst; do
 		zstd -qt "$trace"
 		(($(stat -c %s "$trace") * 10 < $(stat -c %s trace.bin)))
@@ -109,7 +109,7 @@ recorded_programs() {
 @test "an unprivileged user needs no daemon" {
 	((EUID == 0)) || skip "every other test has just shown it"
 	local as_nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups) folder
-	"${as_nobody[@]}" ptctl --help >/dev/null || skip "the install is not readable by other users"
+	use_public_install
 	folder=$(mktemp -d -p /tmp)
 	cp "$CASES" "$folder" && chmod 777 "$folder" && cd "$folder"
 	run "${as_nobody[@]}" sh -c 'ptctl record --only soft-cases --share-images -o %n.bin.zst -- env ./soft-cases mark_a &&

@@ -29,3 +29,33 @@ program() {
 need_hardware_traces() {
 	[[ -d ${PTD_TRACES:-} ]] || skip "set PTD_TRACES to a folder of traces from Intel hardware"
 }
+
+# The kernel checks setpriv's own exec with root's capabilities, so it takes a second program to find out.
+others_can_run() {
+	setpriv --reuid 65534 --regid 65534 --clear-groups test -x "$1"
+}
+
+# install_copy PREFIX: copies the install of PTD_BUILD there.
+install_copy() {
+	cp -a "$PTD_BUILD/stage" "$1" && chmod -R a+rX "$1"
+}
+
+# For root's tests that act as another user: puts an install on PATH that every user can run, as one under /root is not.
+use_public_install() {
+	local prefix=$BATS_RUN_TMPDIR/public
+	chmod 711 "$BATS_RUN_TMPDIR"
+	others_can_run "$BATS_RUN_TMPDIR" || skip "other users cannot enter TMPDIR"
+	others_can_run "$(command -v ptctl)" && return
+	[[ -d ${PTD_BUILD:-} ]] || skip "other users cannot run $(command -v ptctl), and PTD_BUILD is not set"
+	[[ -d $prefix ]] || install_copy "$prefix"
+	PATH=$prefix/bin:$PATH
+}
+
+allow_cores() {
+	local pattern
+	pattern=$(</proc/sys/kernel/core_pattern)
+	[[ $pattern == core ]] || skip "this machine's core_pattern is '$pattern', so it does not write ./core"
+	ulimit -c unlimited || skip "core files are not allowed here"
+	# A sanitized ptctl would set the limit back to 0, for its child too.
+	export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}disable_coredump=0
+}

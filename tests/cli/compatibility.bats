@@ -17,6 +17,7 @@ assert_countdown() {
 
 @test "version 1 traces from the soft and hw sources open whole" {
 	assert_countdown "$V1/soft.bin"
+	assert_countdown "$V1/soft-1.1.bin"
 	assert_countdown "$V1/hw.bin" # recorded in the rig
 }
 

@@ -1,6 +1,7 @@
 # Packets that no machine here can record, in perf.data files from construct.py. The oracles are the flow that those
 # were written for, and perf script.
 load common
+load labelled
 
 BEFORE_REQUEST='_start work u_load u_ptwrite u_count u_loop u_load u_ptwrite u_count u_loop u_wait u_worked u_call request'
 AFTER_REQUEST='u_check u_fix u_answered u_last'
@@ -29,17 +30,7 @@ addresses() {
 
 # assert_flow LABELS ARGUMENT...
 assert_flow() {
-	local expected engine
-	expected=$(addresses "$1")
-	shift
-	for engine in fast libipt; do
-		run -0 --separate-stderr ptdecode "$@" --format ips --engine "$engine" --verify
-		assert_output "$expected"
-	done
-}
-
-perf_flow() {
-	perf script -i "$@" --itrace=i1i -F ip 2>/dev/null | awk '{ print substr("0000000000000000" $1, length($1) + 1) }'
+	assert_labels 'app vmlinux guest' "$@"
 }
 
 squeeze() {
@@ -53,7 +44,7 @@ events() {
 
 @test "PEBS blocks leave the flow as it is, on the fast engine too" {
 	assert_flow "$BEFORE_REQUEST $AFTER_REQUEST" pebs.data --strict
-	assert_equal "$(perf_flow pebs.data)" "$output"
+	assert_equal "$(perf_ips pebs.data)" "$output"
 	assert_equal "$(ptdecode pebs.data --format stats --json | jq .libipt_segments)" 0
 }
 
@@ -69,6 +60,7 @@ events() {
 			reduce .[] as $digit (0; 16 * . + ($digit - 48) % 39))/")
 	] | join(" ")')
 	theirs=$(perf script -i pebs.data --itrace=o --ns -F hw:time,ip,addr,weight,ins_lat,iregs,brstack | squeeze)
+	theirs=${theirs//\/\/-//} # newer perf ends each branch with its speculation, which PT does not give
 	assert_equal "$(wc -w <<<"$theirs")" 160
 	assert_equal "$ours" "$theirs"
 }
@@ -82,7 +74,7 @@ events() {
 
 @test "PTWRITE and power packets leave the flow as it is" {
 	assert_flow "$BEFORE_REQUEST $AFTER_REQUEST" power.data --strict
-	assert_equal "$(perf_flow power.data)" "$output"
+	assert_equal "$(perf_ips power.data)" "$output"
 }
 
 @test "PTWRITE values and power events equal perf's" {
@@ -102,7 +94,7 @@ events() {
 
 @test "--elf vmlinux decodes the kernel's flow, as perf does" {
 	assert_flow "$BEFORE_REQUEST entry helper k_return k_enter k_leave $AFTER_REQUEST" kernel.data --elf vmlinux --strict
-	assert_equal "$(perf_flow kernel.data --vmlinux vmlinux)" "$output"
+	assert_equal "$(perf_ips kernel.data --vmlinux vmlinux)" "$output"
 }
 
 @test "without the kernel's code there is one labelled gap, and returns to calls before it still decode" {
@@ -114,7 +106,7 @@ events() {
 @test "a guest at the kernel's addresses is a labelled gap, and not read as the host" {
 	local host='entry helper k_return k_enter k_vmresume k_vmexit k_leave'
 	assert_flow "$BEFORE_REQUEST $host $AFTER_REQUEST" guest.data --elf vmlinux
-	assert_equal "$(perf_flow guest.data --vmlinux vmlinux | head -n 19)" "$(head -n 19 <<<"$output")"
+	assert_equal "$(perf_ips guest.data --vmlinux vmlinux | head -n 19)" "$(head -n 19 <<<"$output")"
 	run -0 --separate-stderr ptdecode guest.data --elf vmlinux --format stats --json
 	assert_equal "$(jq -r '.gaps[] | "\(.cause): \(.reason)"' <<<"$output")" 'missing-code: guest code'
 }
@@ -208,7 +200,7 @@ page_data() {
 
 @test "event-trace records stand in an unchanged flow, and equal perf's" {
 	assert_flow "$BEFORE_REQUEST $AFTER_REQUEST" events.data --strict
-	assert_equal "$(perf_flow events.data)" "$output"
+	assert_equal "$(perf_ips events.data)" "$output"
 	run -0 events events.data 'select(.type == "event-trace") | "\(.event) \(.fields.vector) \(.fields.fault_address)"'
 	assert_output 'interrupt 14 0x7ffc1234'
 	run -0 --separate-stderr perf script -i events.data --itrace=I -F event,synth

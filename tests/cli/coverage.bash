@@ -2,6 +2,8 @@
 load ../cli/soft
 
 SOURCES=$PTD_SOURCE/tests/programs
+# As in docs/coverage.md.
+FOR_LCOV_2=(--rc derive_function_end_line=0 --rc 'ignore_errors=inconsistent,inconsistent')
 
 # build_sample FOLDER FLAG...: makes FOLDER/sample and its library.
 build_sample() {
@@ -15,6 +17,7 @@ records_of() {
 	awk -F '[:,]' -v kind="$1" '/^SF:/ { sub(/.*\//, ""); file = $0 }
 		$1 == kind && kind == "DA" { print file ":" $2, $3 }
 		$1 == kind && kind == "FNDA" { print file ":" $3, $2 }
+		$1 == "FNA" && kind == "FNDA" { print file ":" $4, $3 } # as lcov 2 writes it
 		$1 == kind && kind == "BRDA" { print file ":" $2 ":" $4, $5 }' "${2:-coverage.info}" | LC_ALL=C sort
 }
 
@@ -39,7 +42,9 @@ agrees_with_gcov() {
 # add_up_in_parallel FOLDER: as docs/coverage.md does it, into sum.info.
 add_up_in_parallel() {
 	HOME=$PWD parallel ptdecode {} --format lcov -o {}.info ::: "$1"/*.bin.zst
-	HOME=$PWD parallel -X -j 1 lcov -q --rc lcov_branch_coverage=1 -o sum.info -a={} ::: "$1"/*.info
+	local branches=(--branch-coverage "${FOR_LCOV_2[@]}")
+	[[ $(lcov --version) != *'version 1.'* ]] || branches=(--rc lcov_branch_coverage=1)
+	HOME=$PWD parallel -X -j 1 lcov -q "${branches[@]}" -o sum.info -a={} ::: "$1"/*.info
 	ptdecode "$1" --format lcov -o coverage.info
 	local kind
 	for kind in DA FNDA BRDA; do

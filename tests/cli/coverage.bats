@@ -34,7 +34,14 @@ files_with() {
 	assert_equal "$(awk '$2 != $3' both | grep -vFf twice)" ''
 }
 
-@test "so they do in C++" {
+@test "the line that declares a function is listed, with its calls" {
+	ptdecode "$TRACES" --format lcov -o coverage.info
+	assert_equal "$(count_at coverage-sample.c 'int collatz(')" 6
+	assert_equal "$(awk -F '[:,]' '/^SF:/ { file = $2 } $1 == "FN" { unlisted[file ":" $2] } $1 == "DA" { delete unlisted[file ":" $2] }
+		END { for (place in unlisted) print place }' coverage.info)" ''
+}
+
+@test "lines and calls agree with gcov in C++ too" {
 	mkdir counted
 	g++ -g -O0 --coverage -o counted/classes "$SOURCES/coverage-classes.cc"
 	counted/classes
@@ -105,8 +112,15 @@ files_with() {
 @test "lcov adds up separate decodes to the one-command result, and genhtml renders it" {
 	cp -r "$TRACES" .
 	add_up_in_parallel traces
-	run -0 genhtml --branch-coverage -o html coverage.info
+	run -0 genhtml --branch-coverage --rc derive_function_end_line=0 -o html coverage.info
 	refute_output --regexp 'WARNING|ERROR'
 	assert_output --partial "($(records_of DA | grep -vc ' 0$') of $(records_of DA | wc -l) lines)"
-	grep -q 'lineNoCov.*never' html/programs/coverage-sample.c.gcov.html
+	grep -qE '(lineNoCov|tlaUNC).*never' html/programs/coverage-sample.c.gcov.html
+}
+
+@test "genhtml renders optimised C++" {
+	record -q -- "$(program coverage-classes.cc -O2)"
+	ptdecode trace.bin --format lcov -o coverage.info
+	run -0 genhtml --branch-coverage "${FOR_LCOV_2[@]}" -o html coverage.info
+	refute_output --regexp 'WARNING|ERROR'
 }

@@ -64,7 +64,7 @@ traces() {
 	"${as[@]}" ptctl traces --json | jq -r ".traces | map($1) | join(\" \")"
 }
 
-# empty_session NAME [OPTION...]: one that has a source, but has cost no time under Valgrind.
+# empty_session NAME [OPTION...]: one that has a source, but has recorded nothing.
 empty_session() {
 	"${as[@]}" ptctl exec "$1" --source soft --only nothing "${@:2}" -- true
 }

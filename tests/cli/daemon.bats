@@ -26,6 +26,15 @@ crash() {
 	assert_equal "$(sessions '"\(.snapshots) \(.losses) \(.last_trace)"')" "1 0 $path"
 }
 
+@test "ptd calls no ELF parser, while ptctl does" {
+	local parser='lib(elf|dw)\.so| UND (g?elf|dwarf)_'
+	run -0 readelf --wide --dynamic --dyn-syms "$(command -v ptctl)"
+	assert_output --regexp "$parser"
+	run -0 readelf --wide --dynamic --dyn-syms "$(command -v ptd)"
+	assert_output --partial libsystemd.so
+	refute_output --regexp "$parser"
+}
+
 @test "a crash loop is held to the rate limit" {
 	configure '[daemon]' 'rate-burst = 2' 'rate-interval = 1h' 'report-timeout = 0'
 	run_daemon
@@ -175,7 +184,7 @@ example() {
 @test "every config key is in the manual" {
 	local word
 	# shellcheck disable=SC2013 # each line is one word
-	for word in $(sed -n 's/^\t{ "\([a-z-]*\)", .*/\1/p' "$PTD_SOURCE"/ptd/{config.c,session/settings.c}); do
+	for word in $(sed -n 's/^\t{ "\([a-z-]*\)", .*/\1/p' "$PTD_SOURCE"/{ptd/config/config.c,protocol/settings.c}); do
 		grep -qF -e "*$word* =" "$PTD_SOURCE/man/ptd.conf.5.scd" || fail "$word is missing"
 	done
 }

@@ -25,3 +25,17 @@ tracefile() {
 	assert_equal "$(jq -n "$(stat_of "$threads") - $(stat_of "$threads" flipped.bin) | length")" 1
 	assert_equal "$(stat_of "$threads | length")" 3
 }
+
+@test "other jobs check the later parts of a large file, and find the same damage" {
+	record -e intel_pt/noretcomp/u -- "$(program scale.c -O1)" far 800000
+	local size place
+	size=$(stat -c %s trace.bin)
+	((size > 8 << 20))
+	read -r place _ < <(tracefile spans trace.bin | awk -v half=$((size / 2)) '$1 > half { print $1 + $2 + 20; exit }')
+	for place in $((size * 2 / 5)) $((size * 9 / 10)) "$place"; do # the last is in a checksum record
+		tracefile flip trace.bin "$place" >flipped.bin
+		ptdecode flipped.bin --format stats -j 1 >expected 2>&1
+		grep -q 'is damaged at offset' expected
+		ptdecode flipped.bin --format stats -j 3 2>&1 | cmp - expected
+	done
+}

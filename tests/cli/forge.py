@@ -1,4 +1,5 @@
 """Prints small traces in perf's pipe layout that no recorder would write. It shares no code with ptdecode."""
+import random
 import struct
 import sys
 from typing import Callable, Iterable, Sequence
@@ -6,9 +7,9 @@ from typing import Callable, Iterable, Sequence
 Records = Iterable[bytes]
 
 PID, BASE, MAPPING_SIZE, PT_PMU = 4242, 0x10000000, 0x4000, 8
-MMAP, COMM, FORK, MMAP2, SWITCH = 1, 3, 7, 10, 14
+MMAP, COMM, MMAP2, SWITCH = 1, 3, 10, 14
 ATTR, PRIVATE, AUXTRACE_INFO, AUXTRACE, COMPRESSED = 64, 65, 70, 71, 81
-IMAGE, IMAGE_RANGE, IMAGE_NAME, IMAGE_LINK = 4, 5, 6, 7
+IMAGE, IMAGE_RANGE, IMAGE_NAME, IMAGE_LINK, JIT, LOSS = 4, 5, 6, 7, 8, 10
 FROM_USER, HAS_BUILD_ID, TSC_TERM = 2, 1 << 14, 1 << 10
 SYNC = b'\x02\x82' * 8 + b'\x99\x01\x02\x23'
 NOP_AND_JUMP = b'\x90\xff\xe0'
@@ -98,11 +99,54 @@ def shares(path: str) -> Records:
     return [image(IMAGE_LINK, 1, text(path)), named(1, 'app'), *maps('app')]
 
 
-def inherited_mappings(count: int) -> Records:
+def generated(time: int, address: int, code: bytes) -> bytes:
+    return private(JIT, struct.pack('<QQi4x', time, address, PID), code)
+
+
+def rewrites(count: str, pages: str, threads: str, expected: str) -> Records:
+    """Small functions are rewritten and run at random. Records have a page at first, and then the bytes that changed.
+
+    The addresses that ran go to the file `expected`.
+    """
+    size, page, choose = 24, 4096, random.Random(1)
+    instructions = [b'\x90', b'\x66\x90', b'\xb8\xeb\xfe\xc3\xe8', b'\x48\xb8' + b'\xc3' * 8]
+    memory, seen = bytearray(int(pages) * page), set()
+    packets = [bytearray() for _ in range(int(threads))]
+    yield from (record(COMM, struct.pack('<ii8x', PID, PID + n)) for n in range(len(packets)))
+    with open(expected, 'w') as addresses:
+        for time in range(1, int(count) + 1):
+            start, code = choose.randrange(len(memory) // size) * size, b''
+            while len(code) < size - 12:
+                print(f'{BASE + start + len(code):x}', file=addresses)
+                code += choose.choice(instructions)
+            print(f'{BASE + start + len(code):x}', file=addresses)
+            code += b'\x0f\x05'
+            changed = [at for at, byte in enumerate(code, start) if memory[at] != byte]
+            memory[start:start + len(code)] = code
+            for first in {start // page * page, (start + size - 1) // page * page} - seen:
+                seen.add(first)
+                yield generated(time, BASE + first, memory[first:first + page])
+            if changed:
+                cuts = changed[0], choose.choice(changed), changed[-1] + 1
+                yield from (generated(time, BASE + a, memory[a:b]) for a, b in zip(cuts, cuts[1:]) if a < b)
+            ring, now = choose.choice(packets), b'\x19' + time.to_bytes(7, 'little')
+            if len(ring) % page < 16:
+                ring += SYNC[:16] + now + SYNC[16:] + bytes(4)
+            ring += now + b'\x71' + (BASE + start).to_bytes(6, 'little') + b'\x01'
+    yield from (piece(bytes(ring), PID + n) for n, ring in enumerate(packets))
+
+
+def loses(cause: str) -> Records:
+    """One thread runs, and of another there is only a loss."""
+    yield from (generated(0, BASE, NOP_AND_JUMP), visits(BASE), record(COMM, struct.pack('<ii8x', PID, PID + 1)))
+    yield private(LOSS, struct.pack('<IiiI32x', 1, PID + 1, -1, int(cause)))
+
+
+def overlaps(count: int) -> Records:
+    """Anonymous memory is announced again and again over bytes of generated code."""
     each = 4096
-    yield from (mapping('app', start) for start in places(each))
-    for child in range(PID + 1, PID + 1 + -(-count // each)):
-        yield record(FORK, struct.pack('<iiiiQ', child, PID, child, PID, 0))
+    yield from (generated(0, BASE + 2 * n, b'\x90') for n in range(each))
+    yield from repeated(mapping('//anon'), -(-count // each))
 
 
 def repeated(data: bytes, count: int) -> Records:
@@ -127,7 +171,8 @@ def many(what: str, number: str) -> Records:
         'threads': lambda: (record(COMM, struct.pack('<ii8x', PID, PID + n)) for n in range(count)),
         'embedded files': lambda: (image(IMAGE, n) for n in range(count)),
         'mappings': lambda: repeated(record(MMAP, struct.pack('<iiQQQ', PID, PID, BASE, 1, 0) + text('a')), count),
-        'inherited mappings': lambda: inherited_mappings(count),
+        'overlaps of mappings': lambda: overlaps(count),
+        'patches of the kernel': lambda: repeated(record(20, struct.pack('<QHH4x', 1 << 63, 0, 1)), count),
         'records': lambda: repeated(record(SWITCH), count - 1),
         'unpacked bytes': lambda: compressed_records(count),
     }
@@ -135,6 +180,8 @@ def many(what: str, number: str) -> Records:
     yield piece(SYNC)
 
 
-STORIES: dict[str, Callable[..., Records]] = dict(maps=maps, timed=timed, holds=holds, shares=shares, many=many)
-sys.stdout.buffer.write(header())
-sys.stdout.buffer.writelines(STORIES[sys.argv[1]](*sys.argv[2:]))
+STORIES: dict[str, Callable[..., Records]] = dict(maps=maps, timed=timed, holds=holds, shares=shares, many=many,
+                                                  rewrites=rewrites, loses=loses)
+if __name__ == '__main__':
+    sys.stdout.buffer.write(header())
+    sys.stdout.buffer.writelines(STORIES[sys.argv[1]](*sys.argv[2:]))

@@ -127,6 +127,15 @@ read_perfetto() {
 	grep -q '"usleep"' slices
 }
 
+@test "the page is the same from whole calls as from libipt, which gives every transfer" {
+	ptctl record --source soft -e intel_pt//u -o coarse.bin -- "$BATS_FILE_TMPDIR/sample" abort || (($? == 134))
+	for trace in "$BATS_FILE_TMPDIR/sample.bin" coarse.bin; do
+		ptdecode "$trace" --format html --max-size 64K --engine libipt -o expected.html
+		ptdecode "$trace" --format html --max-size 64K -o found.html
+		cmp expected.html found.html
+	done
+}
+
 @test "names stay text in every format" {
 	for format in report profile latency calls branches insns folded flamegraph perfetto html; do
 		selection=(--function main)

@@ -3,6 +3,16 @@
 # shellcheck disable=SC2154 # run sets stderr
 load symbols
 
+setup_file() {
+	ptctl record --source soft -q -o "$BATS_FILE_TMPDIR/true.bin" -- true
+	ptdecode "$BATS_FILE_TMPDIR/true.bin" --extract "$BATS_FILE_TMPDIR" >/dev/null
+}
+
+# A newer glibc calls the vdso as it starts, at too few addresses to place it.
+vdso_with_base() {
+	echo "$BATS_FILE_TMPDIR/[vdso]:$(tracefile base trace.bin '[vdso]')"
+}
+
 # record_raw COMMAND...: makes trace.bin and raw.pt.
 record_raw() {
 	ptctl record --source soft --embed none -o trace.bin -- "$@" &>/dev/null || true
@@ -12,7 +22,7 @@ record_raw() {
 # assert_placed PROGRAM [FLAG...]: every instruction is right, and so is what ptdecode says that it inferred.
 assert_placed() {
 	readelf -h "$1" | grep -q 'Type: *DYN'
-	run -0 --separate-stderr ptdecode raw.pt --elf "$@" --format ips --strict -o placed
+	run -0 --separate-stderr ptdecode raw.pt --elf "$@" --elf "$(vdso_with_base)" --format ips --strict -o placed
 	assert_told "inferred --elf $1:$(tracefile base trace.bin "/${1##*/}") from"
 	ptdecode trace.bin --format ips | cmp - placed
 }
@@ -82,5 +92,5 @@ assert_placed() {
 
 	visiting "${here[@]}" "${there[@]}" >twice.pt
 	run -1 --separate-stderr ptdecode twice.pt --elf "$app"
-	assert_told "is ambiguous, since $base and 0x70000000 both fit"
+	assert_told "is ambiguous, since 0x70000000 and $base both fit"
 }

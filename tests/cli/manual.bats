@@ -30,6 +30,7 @@ assert_described() {
 	assert_described ptd.8 "$(ptd --help)"
 	assert_described ptctl.1 "$(ptctl_help)"
 	assert_described ptdecode.1 "$(ptdecode --help)"
+	assert_described ptd-ci.1 "$(ptd-ci --help)"
 }
 
 # The commands among a page's examples, less those for a unit, which tests/rig/systemd.bats has.
@@ -50,9 +51,30 @@ examples_in() {
 	done
 }
 
+# Takes out what differs between runs, machines and compilers, and the lines that go to standard error.
+without_particulars() {
+	sed -E "/^(ptctl: |Segmentation fault)/d; s,(/tmp/tutorial|$PWD)/,,; s/(pid|thread) [0-9]+/\\1 N/; s/^History .*/History/
+		s/^ +[0-9]+\.[0-9]{9} +[0-9]+ +[0-9a-f]+ +(j[a-z]+|cmp al, 0x..) .*  /\\1 /"
+}
+
+@test "the tutorial's commands print what it shows" {
+	cd -P "$BATS_TEST_TMPDIR"
+	cp "$PTD_SOURCE/examples/settings.c" .
+	ulimit -c 0
+	# shellcheck disable=SC2016 # Markdown's backticks
+	sed -n '/^```console/,/^```$/{/^```/!p}' "$PTD_SOURCE/docs/tutorial.md" >shown
+	grep -q '^\$ ptdecode --diff' shown
+	local command
+	sed -n 's/^\$ //p' shown | while read -r command; do
+		echo "\$ $command"
+		bash -c "$command" </dev/null || true
+	done >printed
+	diff <(without_particulars <shown) <(without_particulars <printed)
+}
+
 @test "every link between the pages of the manual leads somewhere" {
 	local page link count=0 broken=
-	for page in "$PTD_SOURCE"/README.md "$PTD_SOURCE"/docs/*.md; do
+	for page in "$PTD_SOURCE"/*.md "$PTD_SOURCE"/docs/*.md; do
 		while read -r link; do
 			[[ -e ${page%/*}/$link ]] || broken+="${page##*/}:$link "
 			((++count))

@@ -69,7 +69,12 @@ setup_file() {
 	assert_finds_lines "$BARE" --symfs root
 	grep -qF '%d %p' "$BUILT"
 	refute grep -qF '%d %p' "root/$GONE" # a trace holds no program data
-	perf script -i "$WHOLE" --symfs root --itrace=c -F addr,sym | grep -q run_generated
+	if ptdecode "$WHOLE" --format profile | grep -qF '[vdso]'; then
+		# perf finds no vdso under --symfs, and a newer glibc calls it before main. Only the packets' addresses are left.
+		perf script -i "$WHOLE" --symfs root --itrace=qi1i -F ip,sym | grep -qw main
+	else
+		perf script -i "$WHOLE" --symfs root --itrace=c -F addr,sym | grep -q run_generated
+	fi
 
 	run -0 ptdecode "$WHOLE" --extract root
 	assert_output ''

@@ -49,6 +49,12 @@ load daemon
 	assert_equal "$(calls_of mark_a piped)" 1
 }
 
+@test "record -q says nothing of a command that passes, whichever source it falls back to" {
+	run -0 ptctl record -q -- "$CASES" mark_a
+	assert_output ''
+	assert_equal "$(calls_of mark_a trace.bin)" 1
+}
+
 @test "record names the processes that outlive the command, or waits for them" {
 	mkfifo gate
 	run -0 record -- sh -c "{ read -r _ <gate; } >/dev/null 2>&1 3>&- &"

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2154 # run sets stderr and stderr_lines
 load common
 
-FORMATS=(report stats profile calls branches insns ips packets folded flamegraph perfetto html)
+FORMATS=(report threads stats profile calls branches insns ips packets folded flamegraph perfetto html)
 
 # The code is "nop; jmp rax" at 0x1000. Each TIP takes it round once more.
 setup() {
@@ -122,13 +122,13 @@ refuses() {
 	ptdecode back.data "${RAW[@]}" --format perfetto -o back.pftrace
 }
 
-@test "an erratum follows from the CPU and the filters, --pack keeps both, and an unknown CPU is no obstacle" {
+@test "a jump out of the filters is found on any CPU, known or not, and --pack keeps the filters" {
 	# Under SKL014 the TIP.PGD for a direct jump out of the range has no address. The code is "jmp .+2; nop; jmp rax".
 	printf '\xeb\x00\x90\xff\xe0' >code
 	{ head -c 27 whole.pt && printf '\x01'; } >left.pt
 	local filter=(--filter:addr0_cfg 1 --filter:addr0_a 0x1000 --filter:addr0_b 0x1001)
-	assert_equal "$(ptdecode left.pt "${RAW[@]}" "${filter[@]}" --cpu 6/250/1 --format ips | wc -l)" 3
-	for cpu in 6/94/3 6/0x8c; do
+	assert_equal "$(ptdecode left.pt "${RAW[@]}" --cpu 6/94/3 --format ips | wc -l)" 3
+	for cpu in 6/94/3 6/250/1; do
 		ptdecode left.pt "${RAW[@]}" "${filter[@]}" --cpu $cpu --pack -o packed.bin
 		assert_equal "$(ptdecode packed.bin --format ips --verify)" 0000000000001000
 	done

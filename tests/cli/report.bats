@@ -46,6 +46,12 @@ CRASH='.crash | "\(.signal) \(.culprit):\(.line) \(.stack[:(.stack | index("main
 	assert_equal "$(ptdecode trace.bin --json --last 50 | jq -r '.last_calls[0].function')" main
 }
 
+@test "a failed assert names the same line when its handler makes tail calls" {
+	record_ending tail
+	assert_report "$CRASH" "SIGABRT asserts_by_tail_calls:$(line_of 'guilty: tail calls') asserts_by_tail_calls main"
+	assert_report '.crash.ended_by' assert_fail
+}
+
 @test "an uncaught throw names the user's line" {
 	run ptctl record --source soft -o trace.bin -- "$(program stack-exceptions.cc -O2)" uncaught
 	ptdecode trace.bin --json >report.json
@@ -60,7 +66,7 @@ CRASH='.crash | "\(.signal) \(.culprit):\(.line) \(.stack[:(.stack | index("main
 	assert_report "$CRASH" "SIGSEGV calls_null:$(line_of 'guilty: null') calls_null main"
 }
 
-@test "the story ends at the first fault, whether its handler raises it again or returns" {
+@test "the report ends at the first fault, whether its handler raises it again or returns" {
 	for ending in handler refault; do
 		record_ending "$ending"
 		assert_report "$CRASH" "SIGSEGV store:$(line_of 'guilty: segv') store faults main"

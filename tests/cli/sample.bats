@@ -59,8 +59,8 @@ first_cpu() {
 	grep -q 'touch_pages (1,400 samples' graph.svg
 	grep -q 'this trace is sampled' graph.svg
 	ptdecode trace.bin --format html | sed -n 's/.*id="data">\(.*\)<.script>$/\1/p' |
-		jq -e --argjson all "$all" '.samples == $all and .profile_total == $all and .axis_is_time and
-			.functions[0].samples == 2800 and (.names | index("touch_pages")) and (.notices[0] | test("sampled"))'
+		jq -e --argjson all "$all" '.instructions == $all and .profile_total == $all and .axis_is_time and
+			([.functions[] | select(.[0] == "touch_pages")[2]] | add) == 2800 and (.notices[0] | test("sampled"))'
 
 	ptdecode trace.bin --format perfetto |
 		protoc --decode Trace -I "$BATS_TEST_DIRNAME" "$BATS_TEST_DIRNAME/perfetto.proto" >timeline

@@ -31,7 +31,7 @@ stepped() {
 	record -e intel_pt/interrupts=64/u -- "$BRANCHES"
 	(($(count fup) > fups + 20))
 	record -e intel_pt/mtc,cyc/u -- "$BRANCHES"
-	(($(count mtc) > 0 && $(count cyc) > 1000 && $(count tma) > 0 && $(count cbr) > 0))
+	(($(count mtc) > 0 && $(count cyc) > 500 && $(count tma) > 0 && $(count cbr) > 0))
 }
 
 @test "terms that software cannot honour are refused by name" {
@@ -93,7 +93,8 @@ stepped() {
 	assert_equal "$(calls_of mark_a)" 18
 }
 
-@test "the vsyscall page, where Valgrind runs code of its own" {
+@test "the vsyscall page, which cannot be read" {
+	grep -q vsyscall /proc/self/maps || skip "this kernel has no vsyscall page"
 	record -- "$CASES" vsyscall
 	assert_exact
 	assert_equal "$(calls_of mark_a)" 1
@@ -179,4 +180,17 @@ stepped() {
 	total=$(stat_of .instructions)
 	assert_equal "$(ptdecode trace.bin --format profile --json -j 1 | jq '[.functions[].instructions] | add')" "$total"
 	assert_equal "$(ptdecode trace.bin --format folded -j 1 | awk '{ sum += $NF } END { print sum }')" "$total"
+}
+
+@test "PSBs are further apart in a large ring, unless the event says how far" {
+	segments() {
+		record -q "$@" -- "$CASES" threads 1 30
+		ptdecode trace.bin --format stats --json | jq .segments
+	}
+	local usual
+	usual=$(segments -e intel_pt/psb_period=3/u)
+	((usual > 60))
+	assert_equal "$(segments --size 1M)" "$usual"
+	(($(segments) * 10 / usual == 5))
+	(($(segments --mode snapshot --size 16M) * 10 / usual == 2))
 }

@@ -75,6 +75,18 @@ crash_of() {
 	assert_equal "$(stat_of '.gaps | length')" 1
 }
 
+@test "a fault during a pause is placed by its signal, and the frames from before the pause are only a guess" {
+	start_daemon
+	converse ptctl exec job --source soft -o trace.bin -- "$(program causes.c -O1)" told -
+	ptctl pause job
+	echo >&"$TO"
+	wait "$JOB" || true
+	ptctl stop job
+	assert_equal "$(ptdecode trace.bin --json 2>/dev/null |
+		jq -r '.crash | "\(.culprit) \(.stack_complete), main \(.frames[] | select(.function == "main").guessed)"')" \
+		'bug false, main true'
+}
+
 @test "ptctl exec keeps its pid, and a live session takes a new filter" {
 	start_daemon
 	converse ptctl exec job --source soft --filter "filter mark_a @ $CASES" -- "$CASES" steps 5

@@ -15,7 +15,7 @@ load soft
 		'for fd in 3 4 5 6 7 8 9; do [ ! -e /proc/self/fd/$fd ] || echo open $fd; done; exec env' >'a script'
 	chmod +x 'a script'
 	local command=(bash -c 'exec -a renamed bash -c "echo \$0; exec \"./a script\" \"x y\""')
-	local variables=(env -i "PATH=$PATH" LD_PRELOAD= TMPDIR=/nowhere VALGRIND_OPTS=--bad VALGRIND_LIB=/x)
+	local variables=(env -i "PATH=$PATH" LD_PRELOAD= TMPDIR=/nowhere PTSOFT_PARAMETERS=)
 	ulimit -Sn 500
 	"${variables[@]}" "${command[@]}" >native 3>&- 4>&-
 	PTD_SOCKET=$PTD_SOCKET record -- "${variables[@]}" "${command[@]}" >recorded 3>&- 4>&-
@@ -61,14 +61,11 @@ runs_natively() {
 	runs_natively 4 setuid ./script
 }
 
-@test "so does an ASan program, also beneath a program that --skip leaves alone" {
-	local sanitized
-	sanitized=$(program soft-cases.c -fsanitize=address)
-	runs_natively 0 sanitizer "$sanitized" mark_a
-	run -0 record --only nothing -- env "$sanitized" mark_a
+@test "an ASan program beneath a program that --skip leaves alone gets no library ahead of its own" {
+	run -0 record --only nothing -- env "$(program soft-cases.c -fsanitize=address)" mark_a
 }
 
-@test "so does a 32-bit program" {
+@test "a 32-bit program runs natively" {
 	local old
 	old=$(program soft-exit32.S -m32 -nostdlib -static)
 	run "$old"
@@ -76,18 +73,14 @@ runs_natively() {
 	runs_natively 32 64-bit "$old"
 }
 
-@test "so does a program that a recorded debugger starts" {
+@test "so does a program that a debugger starts, whether that is recorded or not" {
 	local branches stepper
 	branches=$(program every-branch.S -nostdlib -static) stepper=$(program single-step.c)
-	record -- "$stepper" "$branches" >recorded 2>stderr
-	"$stepper" "$branches" | diff - recorded
+	"$stepper" "$branches" >native
+	record -- "$stepper" "$branches" 2>stderr | diff native -
 	grep debugger stderr
-}
-
-@test "a crash leaves no core file of Valgrind's" {
-	ulimit -Sc "$(ulimit -Hc)"
-	run -139 record -- "$CASES" fault
-	assert_equal "$(ls)" trace.bin
+	record --skip single-step -- "$stepper" "$branches" 2>stderr | diff native -
+	grep debugger stderr
 }
 
 @test "the target runs on when ptd is killed, even while it waits for room" {
@@ -115,7 +108,7 @@ runs_natively() {
 
 @test "ptd outlives nonsense from a recorded process" {
 	local babble
-	babble=$(program soft-babble.c -I"$PTD_SOURCE" '-DPKGLIBEXECDIR=""' "$PTD_SOURCE/ptsoft/launch/selection.c")
+	babble=$(program soft-babble.c -I"$PTD_SOURCE" '-DPKGLIBEXECDIR=""' "$PTD_SOURCE/ptsoft/launch/connect.c")
 	start_daemon
 	for mode in full snapshot; do
 		# shellcheck disable=SC2094 # the program is also its own input

@@ -5,6 +5,7 @@ setup() {
 	cd "$BATS_TEST_TMPDIR" || return
 	CASES=$(program soft-cases.c -O0)
 	export CASES
+	ulimit -Sc 0
 	started=()
 }
 
@@ -84,4 +85,15 @@ converse() {
 step() {
 	echo >&"$TO"
 	read -r -t 30 -u "$FROM"
+}
+
+# as_native COMMAND...: the same output and status, which it leaves in $output and $status, and an exact trace.
+# shellcheck disable=SC2154 # set by run
+as_native() {
+	run --separate-stderr "$@"
+	((status != 77)) || skip "this machine does not have that"
+	local native="$status $output"
+	run --separate-stderr record -q -- "$@"
+	assert_equal "$status $output" "$native"
+	ptdecode trace.bin --verify --strict --format stats
 }

@@ -211,3 +211,29 @@ setup_file() {
 	assert_line '2 LazyCompile:*second one'
 	assert_equal "$(calls_by_name packed.bin)" "$output"
 }
+
+@test "a large program's code is that in the trace, whatever becomes of its file" {
+	gcc -nostdlib -static -o app -x assembler - <<-'END'
+		.globl _start
+		_start:	jmp far
+			.fill 1200000, 1, 0xcc
+		far:	.byte 0x90, 0x90, 0x90, 0x90, 0x90
+			mov $60, %eax
+			xor %edi, %edi
+			syscall
+	END
+	ptctl record --source soft -- ./app
+	run -0 ptdecode trace.bin --strict --format ips
+	local expected=$output
+	assert_equal "${#lines[@]}" 9
+
+	# This makes the five NOPs one MOV, and leaves the size and the build id.
+	printf '\xb8' | dd of=app bs=1 conv=notrunc status=none \
+		seek="$(LC_ALL=C grep -obUaP '\x90{5}\xb8\x3c' app | cut -d: -f1)"
+	run -0 ptdecode trace.bin --strict --format ips
+	assert_output "$expected"
+
+	rm app && mkfifo app
+	run -0 timeout 10 ptdecode trace.bin --strict --format ips
+	assert_output "$expected"
+}

@@ -5,7 +5,12 @@
 
 extern const struct source_type idle_source;
 
-static int idle_open(UNUSED struct session *session, UNUSED sd_event *loop, UNUSED const struct source_request *request,
+static int idle_check(UNUSED struct source_check *check, UNUSED struct ptbuf_error *error)
+{
+	return 0;
+}
+
+static int idle_open(UNUSED const struct sink *sink, UNUSED sd_event *loop, UNUSED const struct source_request *request,
 		     struct source **ret, UNUSED struct ptbuf_error *error)
 {
 	*ret = malloc(sizeof(**ret));
@@ -62,6 +67,7 @@ static uint64_t idle_now(UNUSED struct source *source)
 const struct source_type idle_source = {
 	.name = "idle",
 	.watches_processes = true,
+	.check = idle_check,
 	.open = idle_open,
 	.free = idle_free,
 	.attach = idle_attach,

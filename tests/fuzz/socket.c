@@ -15,7 +15,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "ptd/control/message.h"
+#include "protocol/message.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/scratch.h"
 

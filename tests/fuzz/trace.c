@@ -2,10 +2,10 @@
 /* The input is a trace file, whose last byte also picks the output format. */
 #include <string.h>
 
-#include "libptbuf/trace/crc32c.h"
-#include "libptbuf/trace/format.h"
 #include "tests/fuzz/decoder.h"
 #include "tests/fuzz/fuzz.h"
+#include "tracefile/crc32c.h"
+#include "tracefile/format.h"
 
 struct checksum_record {
 	struct trace_record record;

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "../../libptbuf/trace/format.h"
+#include "../../tracefile/format.h"
 
 static unsigned long words, gaps, jumps, unreported_jumps, repeats, words_after_last_jump;
 static uint64_t last_word, loss_position = UINT64_MAX;

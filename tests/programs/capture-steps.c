@@ -31,7 +31,7 @@
 
 enum {
 	MIB = 1 << 20,
-	MAX_THREADS = 16,
+	MAX_THREADS = 64,
 };
 
 static int gate[2];

@@ -39,12 +39,12 @@ end _start
 
 function conditions
 	mov $40, %ecx
-1:	test $1, %cl			/* a pair that Valgrind would merge into one test */
+1:	test $1, %cl
 	jz 2f
 	test $2, %cl
 	jz 2f
 	nop
-2:	xor %eax, %eax			/* outcomes that its optimiser knows */
+2:	xor %eax, %eax
 	jnz 3f
 	jz 3f
 	nop

@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "libptbuf/trace/format.h"
+#include "tracefile/format.h"
 
 enum {
 	PROGRAM_BASE = 0x400000,

@@ -39,6 +39,29 @@ KEPT static void asserts(void)
 	assert(nowhere); /* guilty: assert */
 }
 
+/* Named as glibc's is, and leaves the stack by two tail calls. */
+KEPT static void complains_loudly(void)
+{
+	if (!nowhere)
+		abort();
+}
+
+KEPT static void complains(void)
+{
+	complains_loudly();
+}
+
+KEPT static void assert_fail(void)
+{
+	complains();
+}
+
+KEPT static void asserts_by_tail_calls(void)
+{
+	assert_fail(); /* guilty: tail calls */
+	sink++;
+}
+
 KEPT static void misuses_libc(void)
 {
 	sink = (int)strlen((char *)nowhere); /* guilty: libc */
@@ -173,6 +196,8 @@ int main(int argc, char **argv)
 		jumps_back(2);
 	if (strcmp(ending, "churn") == 0)
 		churns_then_faults();
+	if (strcmp(ending, "tail") == 0)
+		asserts_by_tail_calls();
 	step(0);
 	return 7;
 }

@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
+#include "protocol/soft.h"
+#include "ptsoft/launch/connect.h"
 #include "ptsoft/launch/environment.h"
-#include "ptsoft/launch/selection.h"
-#include "ptsoft/protocol.h"
 
 enum {
 	MESSAGES = 1500

@@ -63,7 +63,7 @@ static void *compute_together(void *unused)
 /* COUNT N: that many threads are alive at once, and each computes fib(N). */
 static void threads(void)
 {
-	static pthread_t ids[256];
+	static pthread_t ids[4096];
 	pthread_barrier_init(&barrier, NULL, number(0));
 	for (long i = 0; i < number(0); i++)
 		pthread_create(&ids[i], NULL, compute_together, NULL);
@@ -201,7 +201,7 @@ static void pause_at(const char *word)
 
 static void steps(void)
 {
-	for (int step = 0; step < 3; step++) {
+	for (int step = 0; step < (arguments[1] ? number(1) : 3); step++) {
 		pause_at("ready");
 		mark_a();
 		mark_b();

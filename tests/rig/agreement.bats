@@ -32,7 +32,7 @@ assert_same_times() {
 	assert_equal "$(paste perf.times our.times | awk '$1 - $2 > 1000 || $2 - $1 > 1000' | head)" ''
 }
 
-# record_with_ptctl EVENT: perf record asks CPUID for the rate of the MTC clock, and the guest's has no answer.
+# record_with_ptctl EVENT
 record_with_ptctl() {
 	guest ptctl record --source hw --embed none -e "$1" -o perf.data -- "$(program rig/fibonacci.c -static)" 15
 }
@@ -76,13 +76,30 @@ record_with_ptctl() {
 # bats test_tags=full
 @test "on Broadwell, which has TSC packets alone: the same instructions" {
 	personality broadwell
-	PERF_CPUS=0 perf_record -e intel_pt//u -m ,32 -- threads fork
-	assert_same_instructions 3
+	PERF_CPUS=0 perf_record -e intel_pt//u -m ,32 --
+	assert_same_instructions 1
+}
+
+# bats test_tags=full
+@test "after retpolines, whose returns match no call: the same instructions" {
+	perf_record -e intel_pt//u --per-thread -- retpoline
+	assert_equal "$(fib_entries_by_perf)" "$FIB_CALLS"
+	perf_script --itrace=i1i -F ip | tr -d ' ' >perf.ips
+	ptdecode perf.data --format ips | sed 's/^0*//' | cmp - perf.ips
+}
+
+# bats test_tags=full
+@test "a filter that is left by direct calls, which give no address: the same instructions" {
+	perf_record -e intel_pt//u --filter "filter $(function_range compute) @ WORKLOAD" -- threads
+	perf_script -D | grep -q 'TIP.PGD no ip'
+	assert_same_instructions 2
 }
 
 # bats test_tags=full
 @test "each OVF is a gap" {
 	personality overflow
 	perf_record -e intel_pt//u --per-thread --
-	assert_equal "$(ptdecode perf.data --format stats --json --verify | jq '.gaps | length')" "$(count_packets OVF)"
+	ptdecode perf.data --format stats --json --verify >stats.json
+	assert_equal "$(jq '.gaps | length' stats.json)" "$(count_packets OVF)"
+	assert_equal "$(jq .instructions stats.json)" "$(perf_script --itrace=i1i -F ip | wc -l)"
 }

@@ -57,6 +57,7 @@ entries() {
 	ptdecode trace.bin --format ips | grep -c "^$(nm "${2:-$STEPS}" | awk -v name="$1" '$3 == name { print $1 }')$"
 }
 
+# bats test_tags=full
 @test "a filter works on a mapped file, can be changed live, and survives a refused change" {
 	personality skylake
 	in_guest change_filter_live
@@ -87,9 +88,9 @@ attach_with_filter() {
 # bats test_tags=full
 @test "a whole-file filter survives the flushes that stand in for interrupts" {
 	personality lost-interrupts
-	in_guest record --size 16K -e intel_pt/noretcomp/u --filter "filter * @ $STEPS" -- "$STEPS" fib=16
+	in_guest record --size 64K -e intel_pt/noretcomp/u --filter "filter * @ $STEPS" -- "$STEPS" fib=19
 	assert_no_gaps trace.bin
-	assert_equal "$(entries fib)" "$(calls_of 16)"
+	assert_equal "$(entries fib)" "$(calls_of 19)"
 }
 
 # bats test_tags=full

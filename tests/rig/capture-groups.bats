@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Groups that intel_pt leads, and tracing the kernel.
+# Groups that intel_pt leads.
 # shellcheck disable=SC2154 # capture.bash sets target and daemon
 load rig
 load capture
@@ -37,22 +37,4 @@ ask_for_what_is_missing() {
 	grep -F -- '--mode snapshot' full.log
 	grep 'Tremont.*Linux 5.4' pebs.log
 	jq -e '.features | INDEX(.name) | .aux_sample.status == "yes" and .pebs.status == "no"' doctor.json
-}
-
-trace_kernel() {
-	record -e intel_pt//uk -- "$STEPS" fib=10
-	grep -m 1 ' _text$' /proc/kallsyms >text.log
-	with_paranoid 2 as_user ptctl record --source hw -e intel_pt//k -o refused.bin -- "$STEPS" 2>refusal.log && return 1
-	return 0
-}
-
-# bats test_tags=full
-@test "root may trace the kernel, whose address the trace then holds, and others may not" {
-	personality skylake
-	need_guest
-	in_guest trace_kernel
-	assert_fib_per_thread trace.bin 10
-	run -0 perf_script trace.bin --itrace=e --show-mmap-events
-	assert_line --regexp "@ 0x$(cut -d ' ' -f 1 text.log) .*\[kernel.kallsyms\]_text"
-	grep -E 'only root may trace the kernel|tracing the kernel needs CAP_PERFMON' refusal.log
 }

@@ -82,3 +82,22 @@ overflow_family() {
 	assert_equal "$(stats trace.bin '[.gaps[].cause] | unique | join(" ")')" 'ring-full tracing-off'
 	(($(calls trace.bin other) > 0))
 }
+
+fill_while_stopped() {
+	start_daemon
+	start_target "$STEPS" cpu=1 wait fib=17 wait
+	ptctl start fill --pid "$target" --source hw --mode full --size 16K -e intel_pt/noretcomp/u -o trace.bin
+	kill -STOP "$daemon"
+	wait_until is_stopped "$daemon"
+	step_target
+	kill -CONT "$daemon"
+	ptctl stop fill
+}
+
+# bats test_tags=full
+@test "a ring that fills to its last byte, of which the kernel says nothing, is a gap" {
+	personality single-entry
+	need_guest
+	in_guest fill_while_stopped
+	assert_gaps trace.bin ring-full
+}

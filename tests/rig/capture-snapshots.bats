@@ -45,6 +45,7 @@ snapshot_while_spinning() {
 	ptctl snapshot spinning -o second.bin
 }
 
+# bats test_tags=full
 @test "a thread that is never switched out is traced at once, and a snapshot of it leaves a gap in the next" {
 	personality skylake
 	need_guest

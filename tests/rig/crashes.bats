@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# The crash trigger on the hw source: the BPF watcher, and the keeper of the fault's moment.
+# The crash trigger on the hw source: the BPF watcher, and the AUX sample taken at the fault.
 # shellcheck disable=SC2154 # spawn sets pid
 load rig
 load daemon
@@ -42,6 +42,7 @@ lose_a_worker() {
 	grep lost "$SCRATCH/output"
 }
 
+# bats test_tags=full
 @test "one of 100 preforked workers is traced back to its fault, and the master lives on" {
 	run -0 --separate-stderr guest lose_a_worker
 	assert_trace_count 1
@@ -123,6 +124,7 @@ outgrow_cgroup() {
 	grep -qx 'oom_kill 1' $cgroup/memory.events
 }
 
+# bats test_tags=full
 @test "an OOM kill in a traced cgroup is a crash" {
 	need_guest
 	guest outgrow_cgroup

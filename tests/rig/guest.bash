@@ -69,6 +69,9 @@ declare -gA PERSONALITIES=(
 	[four-ranges]='ranges=4'
 	[lost-interrupts]='lose_interrupts=1'
 	[skid]='skid=128'
+	[late-interrupts]='lateness=10000'
+	[every-mtc]='every_mtc=1'
+	[busy]='feed_only=1 busy_bytes=4096'
 	[overflow]='overflow_every=5000'
 	[feed]='feed_only=1'
 )
@@ -82,12 +85,13 @@ reload_model() {
 
 # set_personality NAME...: makes the guest's CPU what the names together describe. No PT event may be open.
 set_personality() {
-	local name parameters=() state=$PTD_RIG_GUEST/personality current=skylake
+	local name words parameters=() state=$PTD_RIG_GUEST/personality current=skylake
 	[[ -e $state ]] && current=$(<"$state")
 	[[ $current == "$*" ]] && return
 	for name; do
 		[[ -v PERSONALITIES[$name] ]] || { echo "no personality '$name' among: ${!PERSONALITIES[*]}" >&2 && return 2; }
-		parameters+=(${PERSONALITIES[$name]:+"${PERSONALITIES[$name]}"})
+		read -ra words <<<"${PERSONALITIES[$name]}"
+		parameters+=("${words[@]}")
 	done
 	guest reload_model "${parameters[@]}" || return
 	echo "$*" >"$state"

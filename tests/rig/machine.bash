@@ -1,7 +1,7 @@
 # Boots and stops a guest. It sees the host's /usr, the install and this tree read-only, and PTD_RIG_WORK for writing,
 # each at the path that it has on the host.
 
-GUEST_CPUS=4
+declare -A GUEST_CPUS=([plain]=4 [systemd]=4 [wide]=32)
 BOOT_SECONDS=300
 
 KERNEL_OPTIONS=(
@@ -51,7 +51,7 @@ tsc_khz() {
 	awk '/^cpu MHz/ { printf "%d", $4 * 1000; exit }' /proc/cpuinfo
 }
 
-# start_guest KERNEL plain|systemd: sets PTD_RIG_GUEST, the folder through which the guest is reached.
+# start_guest KERNEL plain|systemd|wide: sets PTD_RIG_GUEST, the folder through which the guest is reached.
 # shellcheck disable=SC2154 # prepare_kernel sets vmlinux and initramfs
 start_guest() {
 	local qemu_shares=() reply=
@@ -61,7 +61,7 @@ start_guest() {
 	mkdir "$folder"
 	cp "$RIG"/guest/{start,agent} "$folder"
 	write_etc "$folder"
-	[[ $2 == plain ]] || write_systemd_etc "$folder"
+	[[ $2 != systemd ]] || write_systemd_etc "$folder"
 	tar -C "$folder" --owner=0 --group=0 --mode=a+rX --remove-files -cf "$folder/etc.tar" etc
 	mkfifo "$folder"/line.{in,out}
 	share work "$folder" rw >/dev/null
@@ -75,8 +75,10 @@ start_guest() {
 
 	# One thread runs all CPUs in turn, so a busy host slows them alike, and none spins while another waits for a core.
 	# perf records no trace unless the CPU's vendor is Intel.
-	qemu-system-x86_64 -accel tcg,thread=single -cpu Westmere -smp $GUEST_CPUS -m 1536 -nodefaults -nic none \
-		-display none -no-reboot -serial "file:$folder/console" -serial "pipe:$folder/line" "${qemu_shares[@]}" \
+	# The guest's clock is ahead, or a program that the host has just built could seem to have changed after it started.
+	qemu-system-x86_64 -accel tcg,thread=single -cpu Westmere -smp "${GUEST_CPUS[$2]}" -m 1536 -nodefaults \
+		-nic none -display none -no-reboot -serial "file:$folder/console" -serial "pipe:$folder/line" "${qemu_shares[@]}" \
+		-rtc "base=$(date -u -d '1 minute' +%FT%T)" \
 		-kernel "$vmlinux" -initrd "$initramfs" -append "${KERNEL_OPTIONS[*]} tsc_early_khz=$(tsc_khz)" \
 		</dev/null >"$folder/qemu.log" 2>&1 &
 	export PTD_RIG_QEMU=$!

@@ -37,6 +37,7 @@ assert_exact_on() {
 	run --separate-stderr perf_script --itrace=e -F ip
 	assert_equal "$(grep -c 'Overflow packet' <<<"$output")" "${#lines[@]}"
 	assert_equal "$(count_packets OVF)" "${#lines[@]}"
+	(($(count_packets PSB) > ${#lines[@]}))
 	calls=$(fib_entries_by_perf)
 	((calls < FIB_CALLS && calls > FIB_CALLS * 9 / 10))
 }
@@ -47,9 +48,27 @@ assert_exact_on() {
 }
 
 # bats test_tags=full
-@test "perf is exact on Broadwell" {
-	assert_exact_on broadwell -m ,32
+@test "on Broadwell perf counts every call, though no TSC marks a switch between sibling threads" {
+	personality broadwell
+	PERF_CPUS=0 perf_record -e intel_pt//u -m ,32 -- threads
+	assert_perf_finds_no_errors
+	assert_equal "$(($(fib_entries_by_perf | paste -sd +)))" $((2 * FIB_CALLS))
 	assert_equal "$(count_packets MTC)" 0
+	(($(count_packets TSC) < $(count_packets TIP.PGE) / 2))
+}
+
+# bats test_tags=full
+@test "perf is exact when every MTC of kernel time is written" {
+	personality every-mtc
+	perf_record -e intel_pt//u --per-thread -m ,2048 --
+	assert_perf_finds_no_errors
+	assert_equal "$(fib_entries_by_perf)" "$FIB_CALLS"
+	(($(count_packets MTC) > 100 * $(count_packets TIP.PGE)))
+}
+
+# bats test_tags=full
+@test "perf is exact when interrupts are late" {
+	assert_exact_on late-interrupts -m ,32
 }
 
 # bats test_tags=full

@@ -4,6 +4,8 @@
 # shellcheck disable=SC2034 # used by the tests
 FIB_CALLS=1973
 
+TSC_PER_CRYSTAL_TICK=500 # as in model/model.h
+
 # Writing to the shared folder causes context switches, which perf would record and write without end.
 perf_record_through_tmpfs() {
 	local scratch
@@ -24,6 +26,7 @@ perf_record() {
 	done
 	workload=$(program rig/fibonacci.c -static)
 	guest perf_record_through_tmpfs "${options[@]//WORKLOAD/$workload}" -- "$workload" 15 "${@:2}"
+	[[ -z ${PTD_RIG_GUEST:-} ]] || python3 "$BATS_TEST_DIRNAME/set-crystal.py" perf.data "$TSC_PER_CRYSTAL_TICK"
 }
 
 # function_range NAME: as a file offset and a size, which spares perf from reading all of the kernel's symbols.

@@ -101,7 +101,10 @@ crash_three_times() {
 	assert_output ''
 	run -0 systemd-analyze security --offline=yes --no-pager "$PTD_PREFIX/lib/systemd/system/ptd.service"
 	[[ $output =~ exposure\ level\ for\ ptd.service:\ ([0-9.]+) ]]
-	grep -qF "exposure of ${BASH_REMATCH[1]} " "$PTD_SOURCE/docs/systemd.md"
+	local score=${BASH_REMATCH[1]} version page=$PTD_SOURCE/docs/systemd.md
+	version=$(systemd-analyze --version | awk '{ print $2; exit }')
+	grep -qF " in systemd $version" "$page" || skip "each systemd scores in its own way, and the manual has no score for $version"
+	grep -qF " $score in systemd $version" "$page"
 }
 
 start_and_reload() {
@@ -229,4 +232,119 @@ overreach() {
 
 @test "a user traces their own process, but not another's, a setuid one or a CPU, and sees no other's traces" {
 	guest overreach
+}
+
+# each_service COMMAND...: adds the name of each service that outlast_daemon runs.
+each_service() {
+	local name
+	for name in by-unit by-alias by-exec; do
+		"$@" $name
+	done
+}
+
+is_traced() {
+	[[ $(ptctl status "$1") == "$1: tracing"* ]]
+}
+
+start_waiting() {
+	systemctl start "$1"
+	wait_until is_reading_input "$(main_pid "$1")"
+}
+
+has_traces() {
+	local traces=("$SPOOL/$2".*.bin)
+	[[ -e ${traces[0]} ]] && ((${#traces[@]} >= $1))
+}
+
+# crash_service COUNT NAME: waits for it to have that many traces.
+crash_service() {
+	is_traced "$2"
+	echo >"/run/$2.input"
+	wait_until has_traces "$1" "$2"
+}
+
+write_waiting_unit() {
+	local prefix='' writer
+	[[ $1 != by-exec ]] || prefix="$PTD_PREFIX/bin/ptctl exec by-exec --size 64K -- "
+	mkfifo "/run/$1.input"
+	# A writer that stays lets the service open it, and wait there.
+	# shellcheck disable=SC2034
+	exec {writer}<>"/run/$1.input"
+	write_unit "$1" "ExecStart=$prefix$CRASHES when-told" "StandardInput=file:/run/$1.input" \
+		User=user1 SupplementaryGroups=ptd
+}
+
+outlast_daemon() {
+	local killed
+	rm -f "$SPOOL"/*.bin
+	each_service write_waiting_unit
+	ln -s by-alias.service /etc/systemd/system/other-name.service
+	ptctl snapshot on crash --unit by-unit --size 64K
+	ptctl start by-alias --unit other-name --size 64K
+
+	each_service start_waiting
+	systemctl restart ptd
+	each_service crash_service 1
+
+	each_service start_waiting
+	killed=$(main_pid ptd)
+	kill -KILL "$killed"
+	wait_until has_ended "$killed"
+	each_service crash_service 2
+
+	each_service ptctl stop
+	copy_traces
+}
+
+# bats test_tags=full
+@test "a service's crash leaves a trace after a restart of ptd and after kill -9, by unit, alias or ptctl exec" {
+	guest outlast_daemon
+	assert_trace_count 6
+	local trace
+	for trace in {1..6}.bin; do
+		assert_equal "$(crash_of "$trace" .culprit)" write_to_nowhere
+	done
+}
+
+hold_then_release() {
+	write_waiting_unit held
+	start_waiting held
+	ptctl start holder --pid "$(main_pid held)" --size 64K
+	echo old >/tmp/held.bin
+	install -d -o user2 /tmp/theirs
+	mv /tmp/held.bin /tmp/theirs
+	ptctl start held --unit held --size 64K -o /tmp/theirs/held.bin
+	ptctl status held | grep "warning .* already traced by session 'holder'"
+	ptctl stop holder
+	wait_until is_traced held
+	echo >/run/held.input
+	await_journal 1 'held: saved /tmp/theirs/held.bin'
+	ptctl stop held
+	cp /tmp/theirs/held.bin .
+}
+
+# bats test_tags=full
+@test "a unit whose process another session held is traced once that stops, and the sandbox lets -o be replaced" {
+	guest hold_then_release
+	assert_equal "$(crash_of held.bin .culprit)" write_to_nowhere
+}
+
+trace_kernel() {
+	spawn "$CRASHES" when-told
+	wait_until is_reading_input "$pid"
+	ptctl start kernel --pid "$pid" --source hw --size 64K -e intel_pt//uk 2>start.log
+	stat -c '%U %a' "$(ptctl snapshot kernel)"
+	ptctl snapshot kernel -o trace.bin >&2
+	ptctl stop kernel >&2
+}
+
+# bats test_tags=full
+@test "the sandbox lets ptd embed the kernel and its modules, in a trace that only root can read" {
+	run -0 --separate-stderr guest trace_kernel
+	assert_output --regexp '^root [46]00$'
+	assert_equal "$(<start.log)" ''
+	ptdecode trace.bin --extract code
+	find code -type f -exec nm {} + >symbols
+	grep -q ' do_syscall_64$' symbols
+	grep -q ' packets_retired$' symbols
 }

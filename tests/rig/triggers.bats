@@ -73,10 +73,12 @@ outlive_daemon() {
 	run_daemon
 	go
 	wait_until has_said 'done'
-	ptctl start test --pid "$pid" --source hw --on slow:handle_request:1min
+	ptctl status test >listed
 }
 
 # bats test_tags=full
-@test "after kill -9 of ptd its target runs on, and can be traced again" {
+@test "after kill -9 of ptd its target runs on, and the next ptd traces it" {
 	guest outlive_daemon
+	assert_equal "$(head -n 1 listed) $(grep -c warning listed)" 'test: tracing 0'
+	grep -q slow:handle_request listed
 }

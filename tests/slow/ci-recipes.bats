@@ -38,11 +38,11 @@ copy_example() {
 	check_recipe build meson test -C build --print-errorlogs --wrapper "$WRAPPER"
 }
 
-@test "of a hundred execs, only the one under test meets Valgrind" {
+@test "of a hundred execs, only the one under test is translated" {
 	# shellcheck disable=SC2016 # for the inner shell
 	record --only soft-cases -- sh -c 'for i in $(seq 100); do readlink /proc/self/exe; cat /proc/self/maps; done >seen
 		"$CASES" mark_a'
-	assert_equal "$(grep -c '^/.*/readlink$' seen) $(grep -c ptsoft-amd64 seen)" '100 0'
+	assert_equal "$(grep -c '^/.*/readlink$' seen) $(grep -c '/ptsoft$' seen)" '100 0'
 	assert_equal "$(calls_of mark_a) $(stat_of '.threads | length')" '1 1'
 }
 

@@ -21,6 +21,6 @@ load ../cli/coverage
 	autoreconf -i 2>/dev/null && ./configure -q && make -s sum-test
 	sed -n '/^mkdir traces$/,/^genhtml/p' "$PTD_SOURCE/docs/coverage.md" >recipe
 	run -0 sh -e recipe
-	assert_output --partial 'functions..: 100.0% (2 of 2 functions)'
+	assert_output --regexp 'functions\.+: 100.0% \(2 of 2 functions\)'
 	[[ -s coverage/index.html ]]
 }

@@ -6,7 +6,7 @@ daemon_field() {
 	awk -v key="$1:" '$1 == key { print $2 }' "/proc/$DAEMON/status"
 }
 
-# Valgrind takes a tenth of a second to start, so only every 50th cycle has a program under it.
+# To keep the test short, only every 50th cycle records a program.
 cycles() {
 	local cycle only
 	for ((cycle = 0; cycle < $1; cycle++)); do
@@ -48,6 +48,7 @@ cycles() {
 
 @test "50 sessions at once each save their own program" {
 	run_daemon
+	cycles 1 # the event loop makes a descriptor for its first timer
 	local n before
 	before=$(descriptors)
 	mkfifo gate
@@ -89,6 +90,7 @@ cycles() {
 @test "a target that ends while it is being attached to costs nothing" {
 	# With BPF, the first session would load the program that all later ones share.
 	if ((EUID)); then run_daemon; else run_daemon setpriv --bounding-set=-bpf,-sys_admin; fi
+	cycles 1 # the event loop makes a descriptor for its first timer
 	local n before
 	before=$(descriptors)
 	for ((n = 0; n < 200; n++)); do

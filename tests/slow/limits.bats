@@ -31,9 +31,13 @@ assert_limit() {
 	assert_limit 'embedded files' $((1 << 16))
 }
 
+@test "patches of the kernel" {
+	assert_limit 'patches of the kernel' $((1 << 18))
+}
+
 @test "mappings" {
 	assert_limit mappings $((1 << 21))
-	assert_limit 'inherited mappings' $((1 << 24))
+	assert_limit 'overlaps of mappings' $((1 << 24))
 }
 
 @test "records" {

@@ -32,7 +32,40 @@ calls_decoded() {
 	decode_within_limit - --format profile --json < <(cat trace.bin)
 	assert_equal "$(calls_decoded toascii)" $rounds
 	decode_within_limit trace.bin --format folded
+	decode_within_limit trace.bin --format perfetto
 	rm trace.bin
+}
+
+# The page's slices, and each function's name, frames and times.
+page_times() {
+	grep 'id="slices"' "$1"
+	sed -n 's/^<script type="application\/json" id="data">\(.*\)<\/script>$/\1/p' "$1" | jq -c '[.functions[] | del(.[1, 2, 3])] | sort'
+}
+
+@test "a timeline keeps only so much of its first pass, and decodes the rest again" {
+	ptctl record --source soft -e intel_pt/cyc/u -- "$(program scale.c -O1)" far 40000000
+	decode_within_limit trace.bin --format html
+	ptdecode trace.bin --format html --depth 1000 -o on-stacks
+	page_times decoded | grep -q '"toascii",40000000,'
+	cmp <(page_times decoded) <(page_times on-stacks)
+	rm trace.bin
+}
+
+@test "one stack may have more instructions than 32 bits hold" {
+	ptctl record --source soft -- "$(program call-bounds.c -O2)" 2500000
+	assert_equal "$(ptdecode trace.bin --format folded | sed -n 's/.*;slide //p')" $((2500000 * 2021))
+}
+
+@test "calls are whole only among the first two million functions, and right beyond those" {
+	awk 'BEGIN { for (i = 0; i < 1100000; i++) printf ".type f%d, @function\nf%d: ret\n.size f%d, 1\nnop\n", i, i, i
+		print ".globl _start\n.type _start, @function\n_start: mov $1000, %ebx"
+		print "1: call f5; call f1099999; dec %ebx; jnz 1b\nmov $231, %eax; xor %edi, %edi; syscall"
+		print ".size _start, . - _start" }' >many.s
+	gcc -nostartfiles -Wl,--no-as-needed,-z,noexecstack -o many many.s
+	ptctl record --source soft -e intel_pt/mtc/u -- ./many
+	assert_equal "$(ptdecode trace.bin --format folded | grep -o ';f[0-9]* .*' | sort | xargs)" ';f1099999 1000 ;f5 1000'
+	ptdecode trace.bin --format latency --json -o decoded
+	assert_equal "$(calls_decoded f5) $(calls_decoded f1099999)" '1000 1000'
 }
 
 @test "random branches cannot blow up the caches" {

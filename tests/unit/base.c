@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-#include "tests/unit/unit.h"
+#include "tests/unit/scratch.h"
 
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/json.h"
+#include "base/proc.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -36,6 +38,29 @@ static void durations_need_a_unit(void **state UNUSED)
 	assert_int_equal(parse_duration("0", &ns, NULL), 0);
 	assert_int_equal(ns, 0);
 	assert_true(parse_duration("20", &ns, NULL) < 0);
+	assert_true(parse_duration("1h 20", &ns, NULL) < 0);
+	assert_true(parse_duration("", &ns, NULL) < 0);
+	assert_true(parse_duration("300y 300y", &ns, NULL) < 0);
+}
+
+/* The seconds are what systemd-analyze timespan gives. */
+static void durations_are_read_as_systemd_reads_them(void **state UNUSED)
+{
+	static const struct {
+		const char *text;
+		uint64_t seconds;
+		bool warns;
+	} cases[] = {
+		{ "1M", 2629800, true },       { "1m", 60, false },         { "2 months", 5259600, false },
+		{ "1y 1M1d", 34273800, true }, { "1h 30min", 5400, false }, { "1min30s", 90, false },
+		{ " 2 hr ", 7200, false },     { "1.5w", 907200, false },
+	};
+	for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+		uint64_t ns;
+		assert_int_equal(parse_duration(cases[i].text, &ns, NULL), 0);
+		assert_int_equal(ns, cases[i].seconds * NS_PER_S);
+		assert_int_equal(duration_deserves_warning(cases[i].text, NULL), cases[i].warns);
+	}
 }
 
 static void numbers_are_never_octal_or_negative(void **state UNUSED)
@@ -64,15 +89,52 @@ static void control_bytes_become_text(void **state UNUSED)
 	assert_string_equal(text, "a\\x1b[2J\\x0a\xc3\xa9\\xff\\xc2\\x9b");
 }
 
+static void json_that_lacks_a_part_has_no_text(void **state UNUSED)
+{
+	AUTO(json_object_putp) struct json_object *document = json_object_new_object();
+	struct json_object *item = list_append_object(put_list(document, "list"));
+	put_text(item, "left out", NULL);
+	put_text_or_null(item, "null", NULL);
+	assert_string_equal(json_text(document, JSON_C_TO_STRING_PLAIN, NULL), "{\"list\":[{\"null\":null}]}");
+
+	assert_false(put_member(item, "failed allocation", NULL));
+	assert_null(json_text(document, JSON_C_TO_STRING_PLAIN, NULL));
+}
+
+static void mappings_keep_their_paths_whole(void **state UNUSED)
+{
+	scratch_put("proc/7/maps", "400000-401000 r-xp 00002000 fe:1a 99     /opt/my app (deleted)\n"
+				   "no mapping\n"
+				   "7f00-7f80 rw-p 00000000 00:00 0 \n");
+	AUTO(proc_maps_close) struct proc_maps maps = proc_maps_open(scratch, 7);
+	struct proc_mapping mapping;
+
+	assert_true(proc_maps_next(&maps, &mapping) && mapping.is_executable);
+	assert_int_equal(mapping.start, 0x400000);
+	assert_int_equal(mapping.length, 0x1000);
+	assert_int_equal(mapping.file_offset, 0x2000);
+	assert_int_equal(mapping.major, 0xfe);
+	assert_int_equal(mapping.minor, 0x1a);
+	assert_int_equal(mapping.inode, 99);
+	assert_string_equal(mapping.path, "/opt/my app (deleted)");
+
+	assert_true(proc_maps_next(&maps, &mapping) && !mapping.is_executable);
+	assert_string_equal(mapping.path, "");
+	assert_false(proc_maps_next(&maps, &mapping));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(sizes_read_as_people_type_them),
 		cmocka_unit_test(bad_sizes_are_named),
 		cmocka_unit_test(durations_need_a_unit),
+		cmocka_unit_test(durations_are_read_as_systemd_reads_them),
 		cmocka_unit_test(numbers_are_never_octal_or_negative),
 		cmocka_unit_test(figures_are_formatted_for_reading),
 		cmocka_unit_test(control_bytes_become_text),
+		cmocka_unit_test(json_that_lacks_a_part_has_no_text),
+		IN_SCRATCH(mappings_keep_their_paths_whole),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "ptd/config.h"
+#include "ptd/config/config.h"
 #include "base/error.h"
 #include "tests/unit/scratch.h"
 

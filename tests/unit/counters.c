@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* The top-down groups and the sampled events that would be opened, on the sysfs trees of CPUs that have counters. */
 #include "base/error.h"
-#include "libptbuf/trace/topdown.h"
+#include "protocol/topdown_plan.h"
 #include "ptd/source/sample/event.h"
-#include "ptd/topdown/plan.h"
-#include "tests/unit/scratch.h"
+#include "tests/unit/sysfs.h"
+#include "tracefile/topdown.h"
 
 enum {
 	ATOM_TYPE = 10,
@@ -15,24 +15,9 @@ enum {
 	INTEL_TD_METRIC_STEP = 0x0100,
 };
 
-static void put(const char *pmu, const char *file, const char *text)
-{
-	char path[256];
-	snprintf(path, sizeof(path), HOST_PMUS "/%s/%s", pmu, file);
-	scratch_put(path, text);
-}
-
-static void put_core_pmu(const char *pmu, const char *type)
-{
-	put(pmu, "type", type);
-	put(pmu, "caps/max_precise", "3\n");
-	put(pmu, "format/event", "config:0-7\n");
-	put(pmu, "format/umask", "config:8-15\n");
-}
-
 static void put_big_core(const char *pmu)
 {
-	put_core_pmu(pmu, "4\n");
+	put_basic_core_pmu(pmu, "4\n");
 	put(pmu, "events/slots", "event=0x00,umask=0x4\n");
 	put(pmu, "events/topdown-retiring", "event=0x00,umask=0x80\n");
 	put(pmu, "events/topdown-bad-spec", "event=0x00,umask=0x81\n");
@@ -76,7 +61,7 @@ static int make_alder_lake(void **state)
 	put("cpu_core", "events/topdown-fetch-lat", "event=0x00,umask=0x86\n");
 	put("cpu_core", "events/topdown-mem-bound", "event=0x00,umask=0x87\n");
 
-	put_core_pmu("cpu_atom", "10\n");
+	put_basic_core_pmu("cpu_atom", "10\n");
 	put("cpu_atom", "cpus", "4-11\n");
 	put("cpu_atom", "events/topdown-retiring", "event=0xc2,umask=0x0\n");
 	put("cpu_atom", "events/topdown-bad-spec", "event=0x73,umask=0x0\n");
@@ -89,7 +74,7 @@ static int make_amd(void **state)
 {
 	make_guest(state);
 	put_cpu("AuthenticAMD", "ibs");
-	put_core_pmu("cpu", "4\n");
+	put_basic_core_pmu("cpu", "4\n");
 	put("ibs_op", "type", "11\n");
 	put("ibs_op", "format/cnt_ctl", "config:19\n");
 	return 0;
@@ -148,7 +133,7 @@ static void a_hybrid_cpu_has_a_group_for_each_kind_of_core(UNUSED void **state)
 static void expect_no_topdown(const char *words)
 {
 	struct ptbuf_error error = { "" };
-	assert_int_equal(topdown_probe(scratch, &error), -ENODEV);
+	assert_int_equal(topdown_deepest_level(scratch, &error), -ENODEV);
 	if (!strstr(error.message, "Ice Lake") || !strstr(error.message, words))
 		fail_msg("'%s' lacks '%s'", error.message, words);
 }
@@ -161,7 +146,7 @@ static void each_machine_without_topdown_is_told_why(UNUSED void **state)
 
 	/* Skylake's events of the older method have like names. */
 	put_cpu("GenuineIntel", "intel_pt");
-	put_core_pmu("cpu", "4\n");
+	put_basic_core_pmu("cpu", "4\n");
 	put("cpu", "events/topdown-slots-retired", "event=0xc2,umask=0x2\n");
 	expect_no_topdown("Linux 5.10");
 }
@@ -202,7 +187,7 @@ static int open_without_interrupts(const struct perf_event_attr *attr, UNUSED bo
 	return attr->type == PERF_TYPE_SOFTWARE ? 0 : -EOPNOTSUPP;
 }
 
-static int choose(struct sample_wish wish, struct sample_event *ret, struct ptbuf_error *error)
+static int choose(struct sample_options wish, struct sample_event *ret, struct ptbuf_error *error)
 {
 	struct host host;
 	host_read(scratch, &host);
@@ -212,7 +197,7 @@ static int choose(struct sample_wish wish, struct sample_event *ret, struct ptbu
 	return sample_event_choose(&wish, ret, error);
 }
 
-static struct sample_event event_for(struct sample_wish wish)
+static struct sample_event event_for(struct sample_options wish)
 {
 	struct sample_event event = { 0 };
 	struct ptbuf_error error;
@@ -221,7 +206,7 @@ static struct sample_event event_for(struct sample_wish wish)
 	return event;
 }
 
-static void expect_refusal(struct sample_wish wish, const char *words)
+static void expect_refusal(struct sample_options wish, const char *words)
 {
 	struct sample_event event;
 	struct ptbuf_error error = { "it was accepted" };
@@ -231,36 +216,36 @@ static void expect_refusal(struct sample_wish wish, const char *words)
 
 static void cycles_are_sampled_where_they_can_interrupt(UNUSED void **state)
 {
-	assert_string_equal(event_for((struct sample_wish){ 0 }).text, "cycles/freq=999/u");
-	assert_string_equal(event_for((struct sample_wish){ .try_open = open_without_interrupts }).text,
+	assert_string_equal(event_for((struct sample_options){ 0 }).text, "cycles/freq=999/u");
+	assert_string_equal(event_for((struct sample_options){ .try_open = open_without_interrupts }).text,
 			    "cpu-clock/freq=999/u");
-	assert_string_equal(event_for((struct sample_wish){ .text = " Cycles/period=5000/pp" }).text,
+	assert_string_equal(event_for((struct sample_options){ .text = " Cycles/period=5000/pp" }).text,
 			    "cycles/period=5000/upp");
-	expect_refusal((struct sample_wish){ .text = "cycles/freq=2001/" }, "which is 2000");
-	expect_refusal((struct sample_wish){ .text = "cycles:k", .user_only = true }, "only root");
+	expect_refusal((struct sample_options){ .text = "cycles/freq=2001/" }, "which is 2000");
+	expect_refusal((struct sample_options){ .text = "cycles:k", .user_only = true }, "only root");
 }
 
 static void a_hybrid_cpu_samples_cycles_on_every_core(UNUSED void **state)
 {
 	struct perf_event_attr attr;
-	struct sample_event event = event_for((struct sample_wish){ 0 });
+	struct sample_event event = event_for((struct sample_options){ 0 });
 	assert_true(sample_event_for_cpu(scratch, &event, 0, &attr));
 	assert_int_equal(attr.config, (uint64_t)PERF_TYPE_RAW << PERF_PMU_TYPE_SHIFT | PERF_COUNT_HW_CPU_CYCLES);
 	assert_true(sample_event_for_cpu(scratch, &event, 4, &attr));
 	assert_int_equal(attr.config, (uint64_t)ATOM_TYPE << PERF_PMU_TYPE_SHIFT | PERF_COUNT_HW_CPU_CYCLES);
 
-	event = event_for((struct sample_wish){ .text = "cpu_atom/event=0xc5/" });
+	event = event_for((struct sample_options){ .text = "cpu_atom/event=0xc5/" });
 	assert_false(sample_event_for_cpu(scratch, &event, 0, &attr));
 }
 
 static void ibs_is_opened_for_every_mode_and_so_only_by_root(UNUSED void **state)
 {
-	struct sample_event event = event_for((struct sample_wish){ .text = "ibs_op/cnt_ctl=1/" });
+	struct sample_event event = event_for((struct sample_options){ .text = "ibs_op/cnt_ctl=1/" });
 	assert_int_equal(event.counter.attr.type, IBS_TYPE);
 	assert_int_equal(event.counter.attr.config, 1 << 19);
 	assert_string_equal(event.text, "ibs_op/cnt_ctl=1,freq=999/");
-	expect_refusal((struct sample_wish){ .text = "ibs_op//", .user_only = true }, "needs root");
-	expect_refusal((struct sample_wish){ .text = "ibs_op//u" }, "no u or k");
+	expect_refusal((struct sample_options){ .text = "ibs_op//", .user_only = true }, "needs root");
+	expect_refusal((struct sample_options){ .text = "ibs_op//u" }, "no u or k");
 }
 
 #define ON(machine, test) cmocka_unit_test_setup_teardown(test, make_##machine, scratch_remove)

@@ -3,25 +3,15 @@
 #include "libptbuf/group.h"
 
 #include "base/error.h"
-#include "tests/unit/scratch.h"
+#include "tests/unit/sysfs.h"
 
 enum {
 	ATOM_TYPE = 10
 };
 
-static void put(const char *pmu, const char *file, const char *text)
-{
-	char path[256];
-	snprintf(path, sizeof(path), HOST_PMUS "/%s/%s", pmu, file);
-	scratch_put(path, text);
-}
-
 static void put_core_pmu(const char *pmu, const char *type)
 {
-	put(pmu, "type", type);
-	put(pmu, "caps/max_precise", "3\n");
-	put(pmu, "format/event", "config:0-7\n");
-	put(pmu, "format/umask", "config:8-15\n");
+	put_basic_core_pmu(pmu, type);
 	put(pmu, "format/inv", "config:23\n");
 	put(pmu, "format/cmask", "config:24-31\n");
 	put(pmu, "format/ldlat", "config1:0-15\n");
@@ -82,9 +72,9 @@ static void assert_kernel_accepts(const struct group_member *member)
 	assert_true(!attr.aux_output || (attr.precise_ip && !attr.freq && !attr.wakeup_events));
 }
 
-static struct group group_of(const char *text, uint64_t sample_bytes)
+static struct event_group group_of(const char *text, uint64_t sample_bytes)
 {
-	struct group group = { 0 };
+	struct event_group group = { 0 };
 	struct ptbuf_error error;
 	if (group_parse(scratch, text, sample_bytes, PTBUF_MODE_SNAPSHOT, &group, &error) < 0)
 		fail_msg("%s: %s", text, error.message);
@@ -96,7 +86,7 @@ static struct group group_of(const char *text, uint64_t sample_bytes)
 
 static void expect_refusal_in(enum ptbuf_mode mode, const char *text, uint64_t sample_bytes, const char *words)
 {
-	struct group group;
+	struct event_group group;
 	struct ptbuf_error error = { "it was accepted" };
 	if (group_parse(scratch, text, sample_bytes, mode, &group, &error) >= 0 || !strstr(error.message, words))
 		fail_msg("%s: '%s' lacks '%s'", text, error.message, words);
@@ -126,7 +116,7 @@ static void events_are_encoded_by_sysfs(UNUSED void **state)
 
 static void the_pebs_group_follows_the_rules(UNUSED void **state)
 {
-	struct group group = group_of(GROUP_PEBS_EXAMPLE, 0);
+	struct event_group group = group_of(GROUP_PEBS_EXAMPLE, 0);
 	const struct perf_event_attr *attr = &group.members[MEMBER_PEBS].attr;
 	assert_string_equal(group.leader, "intel_pt//u");
 	assert_false(group.members[MEMBER_SAMPLER].is_present || group_counts_kernel(&group));
@@ -147,7 +137,7 @@ static void the_pebs_group_follows_the_rules(UNUSED void **state)
 static void groups_may_be_typed_loosely(UNUSED void **state)
 {
 	char text[256];
-	struct group group = group_of(" { Intel_PT//u , CYCLES/aux-output = 1/upp , faults } \r\n", 100);
+	struct event_group group = group_of(" { Intel_PT//u , CYCLES/aux-output = 1/upp , faults } \r\n", 100);
 	group_describe(&group, group.leader, text, sizeof(text));
 	assert_string_equal(text, "{intel_pt//u,cycles/aux-output=1/upp,faults}");
 	assert_int_equal(group.members[MEMBER_SAMPLER].attr.aux_sample_size, 104);
@@ -205,6 +195,16 @@ static void a_hybrid_cpu_samples_on_one_kind_of_core(UNUSED void **state)
 	struct group_member small = group_of("{intel_pt//u,cpu_atom/cpu-cycles/u}", 4096).members[MEMBER_SAMPLER];
 	assert_int_equal(small.attr.type, ATOM_TYPE);
 	assert_true(CPU_COUNT(&small.cpus) == 4 && CPU_ISSET(7, &small.cpus));
+
+	char notice[256];
+	cpu_set_t all;
+	CPU_OR(&all, &big.cpus, &small.cpus);
+	struct event_group group = group_of("{intel_pt//u,cycles:u}", 4096);
+	assert_false(group_misses_cpus(&group, &big.cpus, notice, sizeof(notice)));
+	assert_true(group_misses_cpus(&group, &all, notice, sizeof(notice)));
+	assert_non_null(strstr(notice, "4 of the 8 CPUs give no samples"));
+	group = group_of("{intel_pt//u,cpu-clock}", 4096);
+	assert_false(group_misses_cpus(&group, &all, notice, sizeof(notice)));
 }
 
 static void a_guest_without_counters_is_told_what_it_needs(UNUSED void **state)

@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "ptd/control/message.h"
+#include "protocol/message.h"
 
 static void a_refusal_arrives_though_the_request_was_never_read(void **state UNUSED)
 {

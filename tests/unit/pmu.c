@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "libptbuf/event.h"
 #include "libptbuf/options.h"
+#include "libptbuf/pmu_state.h"
 #include "tests/unit/scratch.h"
 
 #define PMU "sys/bus/event_source/devices/intel_pt/"

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/error.h"
-#include "libptbuf/event.h"
+#include "libptbuf/event_state.h"
 #include "libptbuf/ring.h"
 #include "tests/unit/unit.h"
 
@@ -80,6 +80,23 @@ static void full_mode_wraps(UNUSED void **state)
 		ptbuf_ring_consume(ring, SIZE_MAX);
 		assert_int_equal(page->aux_tail, page->aux_head);
 	}
+}
+
+static void the_kernel_gets_a_tail_on_a_page_boundary(UNUSED void **state)
+{
+	struct ptbuf_ring_options options = { sizeof(options), DATA_BYTES, AUX_BYTES, PTBUF_MODE_FULL, 0 };
+	struct ptbuf_view view;
+	create(PTBUF_MODE_FULL);
+	ptbuf_ring_close(TAKE(ring));
+	assert_int_equal(ptbuf_ring_map(memfd, &options, &ring, NULL), 0);
+
+	write_trace(2 * RING_PAGE_BYTES);
+	assert_int_equal(ptbuf_ring_peek(ring, &view, NULL), 0);
+	ptbuf_ring_consume(ring, RING_PAGE_BYTES + 100);
+	assert_int_equal(page->aux_tail, RING_PAGE_BYTES);
+	assert_int_equal(ptbuf_ring_peek(ring, &view, NULL), 0);
+	assert_int_equal(view.position, RING_PAGE_BYTES + 100);
+	expect_view(&view);
 }
 
 static void shared_memory_is_not_trusted(UNUSED void **state)
@@ -211,6 +228,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_teardown(full_mode_wraps, destroy),
+		cmocka_unit_test_teardown(the_kernel_gets_a_tail_on_a_page_boundary, destroy),
 		cmocka_unit_test_teardown(shared_memory_is_not_trusted, destroy),
 		cmocka_unit_test_teardown(records_wrap, destroy),
 		cmocka_unit_test_teardown(snapshots_leave_out_the_writers_lead, destroy),

@@ -2,7 +2,7 @@
 #include "ptd/spool/spool.h"
 
 #include "base/error.h"
-#include "ptd/log.h"
+#include "ptd/system/log.h"
 #include "tests/unit/scratch.h"
 
 static sd_event *loop;

@@ -1,19 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Address filters on files that may already be mapped.
- *
- * The kernel follows a file range through later mmap and exec correctly. But among existing mappings it takes the first
- * that overlaps or merely touches the range, executable or not, and that is usually the one with the ELF headers.
- */
+#include "ptd/source/hw/filters.h"
+
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "ptd/source/hw/state.h"
+#include "base/proc.h"
+#include "ptd/source/percpu/sideband.h"
+#include "ptd/source/percpu/tasks.h"
+
+enum {
+	MAX_RANGES = 8 /* the most that CPUID can announce is 7 */
+};
 
 /* How a range lies in one process. */
-struct placement {
+struct range_place {
 	uint64_t first, last; /* its virtual addresses; both 0 when its code is not mapped */
-	uint64_t decoy_end;   /* the file offset up to which the kernel would settle on another mapping, or 0 */
+	uint64_t wrong_end;   /* the file offset up to which the kernel would settle on another mapping, or 0 */
 };
 
 static uint64_t inode_of(const struct source_filter *filter)
@@ -23,53 +25,34 @@ static uint64_t inode_of(const struct source_filter *filter)
 }
 
 /* Returns whether the mapping holds code of the range. */
-static bool place_in_mapping(const struct source_filter *filter, const struct perf_record_mmap2 *mapping,
-			     struct placement *placement)
+static bool place_in_mapping(const struct source_filter *filter, const struct proc_mapping *mapping,
+			     struct range_place *place)
 {
 	uint64_t mapping_end = mapping->file_offset + mapping->length;
 	uint64_t start = MAX(filter->start, mapping->file_offset), end = MIN(filter->start + filter->size, mapping_end);
-	if (start < end && mapping->prot & PROT_EXEC) {
-		placement->first = mapping->start + start - mapping->file_offset;
-		placement->last = placement->first + end - start - 1;
+	if (start < end && mapping->is_executable) {
+		place->first = mapping->start + start - mapping->file_offset;
+		place->last = place->first + end - start - 1;
 		return true;
 	}
 	if (start <= end)
-		placement->decoy_end = MAX(placement->decoy_end, mapping_end);
+		place->wrong_end = MAX(place->wrong_end, mapping_end);
 	return false;
 }
 
-/* "START-END rwxp OFFSET MAJOR:MINOR INODE PATH" */
-static struct perf_record_mmap2 parse_maps_line(char *line)
-{
-	struct perf_record_mmap2 mapping = { .start = strtoull(line, &line, 16) };
-	mapping.length = strtoull(line + 1, &line, 16) - mapping.start;
-	mapping.prot = line[strlen(" rw")] == 'x' ? PROT_EXEC : 0;
-	mapping.file_offset = strtoull(line + strlen(" rwxp"), &line, 16);
-	mapping.major = strtoul(line, &line, 16);
-	mapping.minor = strtoul(line + 1, &line, 16);
-	mapping.inode = strtoull(line, NULL, 10);
-	return mapping;
-}
-
 /* Devices are not compared: on overlayfs and btrfs, stat() and the maps file disagree about them. */
-static struct placement place_in_process(const struct source_filter *filter, const struct task *task)
+static struct range_place place_in_process(const struct source_filter *filter, const struct traced_task *task)
 {
 	uint64_t inode = inode_of(filter);
 	if (!inode || task->tid != task->pid || task->before_exec)
-		return (struct placement){ 0 };
+		return (struct range_place){ 0 };
 
-	char path[64];
-	snprintf(path, sizeof(path), "/proc/%d/maps", task->pid);
-	AUTO(fclosep) FILE *maps = fopen(path, "re");
-	AUTO(freep) char *line = NULL;
-	size_t capacity = 0;
-	struct placement placement = { 0 };
-	while (maps && getline(&line, &capacity, maps) > 0) {
-		struct perf_record_mmap2 mapping = parse_maps_line(line);
-		if (mapping.inode == inode && place_in_mapping(filter, &mapping, &placement))
-			return placement;
-	}
-	return (struct placement){ 0 };
+	AUTO(proc_maps_close) struct proc_maps maps = proc_maps_open(NULL, task->pid);
+	struct range_place place = { 0 };
+	for (struct proc_mapping mapping; proc_maps_next(&maps, &mapping);)
+		if (mapping.inode == inode && place_in_mapping(filter, &mapping, &place))
+			return place;
+	return (struct range_place){ 0 };
 }
 
 static struct ptbuf_range plain_range(const struct source_filter *filter)
@@ -78,63 +61,86 @@ static struct ptbuf_range plain_range(const struct source_filter *filter)
 				     filter->fd, filter->start, filter->size };
 }
 
-/* A whole segment can spare its first byte, which is start-up code. A function cannot, and is pinned to its address. */
+/*
+ * The range in a form for which the kernel finds the right mapping. A whole segment that merely touches the mapping
+ * before it gives up its first byte, which is start-up code. Anything else is given by its present virtual address.
+ */
 static struct ptbuf_range safe_range(struct hw *hw, const struct source_filter *filter)
 {
 	struct ptbuf_range range = plain_range(filter);
-	struct placement placement = { 0 };
-	for (const struct task *task = hw->tasks; task && !placement.decoy_end; task = task->hh.next)
-		placement = place_in_process(filter, task);
-	if (!placement.decoy_end)
+	struct range_place place = { 0 };
+	for (const struct traced_task *task = hw->percpu.tasks; task && !place.wrong_end; task = task->hh.next)
+		place = place_in_process(filter, task);
+	if (!place.wrong_end)
 		return range;
-	if (placement.decoy_end == range.start && range.size >= RING_PAGE_BYTES)
+	if (place.wrong_end == range.start && range.size >= RING_PAGE_BYTES)
 		return (struct ptbuf_range){ range.action, range.fd, range.start + 1, range.size - 1 };
 
 	if (!hw->told_of_pinned_filter)
 		sink_notice(
-			hw->session,
+			hw->percpu.sink,
 			"the kernel cannot find this range in %s once that is mapped, so the filter is pinned to its "
 			"present address and will not follow an exec",
 			filter->path);
 	hw->told_of_pinned_filter = true;
-	return (struct ptbuf_range){ range.action, -1, placement.first, placement.last - placement.first + 1 };
+	return (struct ptbuf_range){ range.action, -1, place.first, place.last - place.first + 1 };
 }
 
 int filters_apply(struct hw *hw, struct ptbuf_error *error)
 {
 	struct ptbuf_range ranges[MAX_RANGES];
-	for (size_t i = 0; i < hw->filter_count; i++)
+	unsigned shortened = 0;
+	for (size_t i = 0; i < hw->filter_count; i++) {
 		ranges[i] = safe_range(hw, &hw->filters[i]);
+		shortened |= (ranges[i].fd >= 0 && ranges[i].start != hw->filters[i].start) << i;
+	}
 	hw->filters_are_stale = false;
 
 	int r = 0;
-	VEC_FOREACH(lane, &hw->lanes)
-		if (r >= 0 && lane->event)
-			r = ptbuf_event_set_filter(lane->event, ranges, hw->filter_count, error);
+	VEC_FOREACH(cpu, &hw->cpus)
+		if (r >= 0 && cpu->event)
+			r = ptbuf_event_set_filter(cpu->event, ranges, hw->filter_count, error);
+	if (r >= 0 && TAKE_AND_SET(hw->shortened_filters, shortened) != shortened)
+		filters_report_all(hw);
 	return r;
 }
 
-static void report(struct hw *hw, size_t index, pid_t pid, uint64_t time, struct placement placement)
+/* A branch that leaves the ranges may have no address in its packet, so a decoder must know them to the byte. */
+static struct source_filter filter_in_force(const struct hw *hw, size_t index)
+{
+	struct source_filter filter = hw->filters[index];
+	unsigned skipped = hw->shortened_filters >> index & 1;
+	filter.start += skipped;
+	filter.size -= skipped;
+	return filter;
+}
+
+static void report(struct hw *hw, size_t index, pid_t pid, uint64_t time, struct range_place place)
 {
 	struct trace_record_filter record = { .time = time,
-					      .first = placement.first,
-					      .last = placement.last,
+					      .first = place.first,
+					      .last = place.last,
 					      .pid = pid,
 					      .index = index,
 					      .kind = index < hw->filter_count ? hw->filters[index].kind
 									       : TRACE_FILTER_UNUSED };
-	sink_filter(hw->session, &record);
+	sink_filter(hw->percpu.sink, &record);
 }
 
 void filters_report_mapping(struct hw *hw, const struct perf_record_mmap2 *record)
 {
+	struct proc_mapping mapping = { .start = record->start,
+					.length = record->length,
+					.file_offset = record->file_offset,
+					.is_executable = record->prot & PROT_EXEC };
 	for (size_t i = 0; i < hw->filter_count; i++) {
-		struct placement placement = { 0 };
-		if (!record->inode || record->inode != inode_of(&hw->filters[i]) ||
-		    !place_in_mapping(&hw->filters[i], record, &placement))
+		struct source_filter filter = filter_in_force(hw, i);
+		struct range_place place = { 0 };
+		if (!record->inode || record->inode != inode_of(&filter) ||
+		    !place_in_mapping(&filter, &mapping, &place))
 			continue;
 		hw->filters_are_stale = true;
-		report(hw, i, record->pid, sideband_id(&record->header)->time, placement);
+		report(hw, i, record->pid, sideband_id(&record->header)->time, place);
 	}
 }
 
@@ -142,13 +148,13 @@ void filters_report_all(struct hw *hw)
 {
 	uint64_t now = hw_now(hw);
 	for (size_t i = 0; i < hw->filter_count; i++) {
-		const struct source_filter *filter = &hw->filters[i];
-		if (filter->fd < 0)
-			report(hw, i, 0, now, (struct placement){ filter->start, filter->start + filter->size - 1, 0 });
-		for (const struct task *task = hw->tasks; task; task = task->hh.next) {
-			struct placement placement = place_in_process(filter, task);
-			if (placement.last)
-				report(hw, i, task->pid, now, placement);
+		struct source_filter filter = filter_in_force(hw, i);
+		if (filter.fd < 0)
+			report(hw, i, 0, now, (struct range_place){ filter.start, filter.start + filter.size - 1, 0 });
+		for (const struct traced_task *task = hw->percpu.tasks; task; task = task->hh.next) {
+			struct range_place place = place_in_process(&filter, task);
+			if (place.last)
+				report(hw, i, task->pid, now, place);
 		}
 	}
 }
@@ -160,11 +166,11 @@ int filters_set(struct hw *hw, const struct source_filter *filters, size_t count
 		return FAIL_NO_MEMORY(error);
 	for (size_t i = 0; i < count; i++)
 		ranges[i] = plain_range(&filters[i]);
-	int r = pmu_check_ranges(hw->pmu, ranges, count, hw->scope == PTBUF_SCOPE_FAMILY, error);
+	int r = pmu_check_ranges(hw->pmu, ranges, count, hw->percpu.scope == PTBUF_SCOPE_FAMILY, error);
 	if (r < 0)
 		return r;
 
-	sideband_drain(hw);
+	sideband_drain(&hw->percpu);
 	const struct source_filter *old_filters = hw->filters;
 	size_t old_count = hw->filter_count;
 	hw->filters = filters;
@@ -178,7 +184,7 @@ int filters_set(struct hw *hw, const struct source_filter *filters, size_t count
 		return r;
 	}
 	for (size_t i = count; i < old_count; i++)
-		report(hw, i, 0, hw_now(hw), (struct placement){ 0 });
+		report(hw, i, 0, hw_now(hw), (struct range_place){ 0 });
 	filters_report_all(hw);
 	return 0;
 }

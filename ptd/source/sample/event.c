@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/error.h"
+#include "libptbuf/terms.h"
 
 static uint64_t read_limit(const char *root, const char *name, uint64_t fallback)
 {
@@ -32,7 +33,7 @@ static int complete_attr(const char *root, struct perf_event_attr *attr, struct 
 	uint64_t max_stack = read_limit(root, "perf_event_max_stack", PERF_MAX_STACK_DEPTH);
 	attr->sample_max_stack = MIN(max_stack, PERF_MAX_STACK_DEPTH);
 	attr->sample_type = SAMPLE_TYPE;
-	attr->exclude_callchain_kernel = attr->exclude_kernel; /* newer kernels want privilege without it */
+	attr->exclude_callchain_kernel = attr->exclude_kernel; /* newer kernels otherwise demand privilege */
 	attr->sample_id_all = 1;
 	attr->disabled = 1;
 	return 0;
@@ -60,22 +61,22 @@ bool sample_event_for_cpu(const char *root, const struct sample_event *event, in
 	return false;
 }
 
-static int try_event(const struct sample_wish *wish, const struct counter *counter)
+static int try_event(const struct sample_options *options, const struct counter *counter)
 {
 	cpu_set_t cpus;
 	int cpu = 0;
-	counter_pmu_cpus(wish->root, counter->pmu, &cpus);
+	counter_pmu_cpus(options->root, counter->pmu, &cpus);
 	while (cpu < CPU_SETSIZE - 1 && !CPU_ISSET(cpu, &cpus))
 		cpu++;
-	return wish->try_open(&counter->attr, wish->cpu_wide, cpu);
+	return options->try_open(&counter->attr, options->cpu_wide, cpu);
 }
 
 /* AMD's IBS cannot tell user from kernel mode, and refuses an event that asks it to. */
-static bool works_in_all_modes(const struct sample_wish *wish, struct counter *counter)
+static bool works_in_all_modes(const struct sample_options *options, struct counter *counter)
 {
 	struct counter unfiltered = *counter;
 	unfiltered.attr.exclude_kernel = unfiltered.attr.exclude_hv = 0;
-	if (counter->names_modes || wish->user_only || try_event(wish, &unfiltered) < 0)
+	if (counter->names_modes || options->user_only || try_event(options, &unfiltered) < 0)
 		return false;
 	*counter = unfiltered;
 	return true;
@@ -106,41 +107,42 @@ static int explain_refusal(const struct counter *counter, const char *text, int 
 static int describe(struct sample_event *event, const char *text, bool names_rate, struct ptbuf_error *error)
 {
 	const struct perf_event_attr *attr = &event->counter.attr;
-	AUTO(freep) char *copy = counter_normalize(text);
+	AUTO(freep) char *copy = terms_normalize(text);
 	if (!copy)
 		return FAIL_NO_MEMORY(error);
-	char *rest = copy, rate[32] = "";
-	const char *head = strsep(&rest, "/:");
-	const char *terms = strchr(text, '/') ? strsep(&rest, "/") : "";
+	struct event_parts parts;
+	terms_split(copy, &parts);
+	const char *terms = parts.terms ?: "";
+	char rate[32] = "";
 	if (!names_rate)
 		snprintf(rate, sizeof(rate), "%sfreq=%llu", *terms ? "," : "", attr->sample_freq);
 
 	bool is_filtered = attr->exclude_hv;
-	snprintf(event->text, sizeof(event->text), "%s/%s%s/%s%s%.*s", head, terms, rate,
+	snprintf(event->text, sizeof(event->text), "%s/%s%s/%s%s%.*s", parts.name, terms, rate,
 		 is_filtered && !attr->exclude_user ? "u" : "", is_filtered && !attr->exclude_kernel ? "k" : "",
 		 (int)attr->precise_ip, "ppp");
 	return 0;
 }
 
-static int choose_named(const struct sample_wish *wish, const char *text, struct sample_event *ret,
+static int choose_named(const struct sample_options *options, const char *text, struct sample_event *ret,
 			struct ptbuf_error *error)
 {
 	struct sample_event event;
 	struct perf_event_attr *attr = &event.counter.attr;
-	int r = counter_parse(wish->root, text, &event.counter, error);
+	int r = counter_parse(options->root, text, &event.counter, error);
 	if (r < 0)
 		return r == -ENOENT ? -EINVAL : r;
 	bool names_rate = attr->sample_period;
-	r = complete_attr(wish->root, attr, error);
+	r = complete_attr(options->root, attr, error);
 	if (r < 0)
 		return r;
-	if (!attr->exclude_kernel && wish->user_only)
+	if (!attr->exclude_kernel && options->user_only)
 		return FAIL(error, -EPERM, "only root may sample the kernel: take the k out of the event");
-	if (host_check_permission(wish->host, wish->cpu_wide, !attr->exclude_kernel, error) < 0)
+	if (host_check_permission(options->host, options->cpu_wide, !attr->exclude_kernel, error) < 0)
 		return -ENODEV;
 
-	r = try_event(wish, &event.counter);
-	if (r < 0 && !works_in_all_modes(wish, &event.counter))
+	r = try_event(options, &event.counter);
+	if (r < 0 && !works_in_all_modes(options, &event.counter))
 		return explain_refusal(&event.counter, text, r, error);
 	r = describe(&event, text, names_rate, error);
 	if (r >= 0)
@@ -148,10 +150,15 @@ static int choose_named(const struct sample_wish *wish, const char *text, struct
 	return r;
 }
 
-int sample_event_choose(const struct sample_wish *wish, struct sample_event *ret, struct ptbuf_error *error)
+bool sample_event_is_pt(const char *text)
 {
-	if (wish->text)
-		return choose_named(wish, wish->text, ret, error);
+	return text && strcasestr(text, "intel_pt");
+}
+
+int sample_event_choose(const struct sample_options *options, struct sample_event *ret, struct ptbuf_error *error)
+{
+	if (options->text)
+		return choose_named(options, options->text, ret, error);
 	/* A hypervisor may offer counters that count but cannot interrupt. */
-	return choose_named(wish, "cycles:u", ret, NULL) >= 0 ? 0 : choose_named(wish, "cpu-clock:u", ret, error);
+	return choose_named(options, "cycles:u", ret, NULL) >= 0 ? 0 : choose_named(options, "cpu-clock:u", ret, error);
 }

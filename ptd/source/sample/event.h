@@ -4,7 +4,7 @@
 
 #include "libptbuf/counter.h"
 #include "libptbuf/host.h"
-#include "libptbuf/trace/format.h"
+#include "tracefile/format.h"
 
 #define SAMPLE_TYPE (TRACE_SAMPLE_TYPE | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN)
 
@@ -27,11 +27,11 @@ enum {
 };
 
 struct sample_event {
-	struct counter counter; /* with its attribute complete, but for what concerns the ring */
+	struct counter counter; /* its attribute lacks only the watermark and write_backward */
 	char text[256];         /* as perf spells it, rate and modes included */
 };
 
-struct sample_wish {
+struct sample_options {
 	const char *root; /* of /proc and /sys; NULL for "/" */
 	const struct host *host;
 	const char *text; /* NULL for cycles, or cpu-clock where those cannot be had */
@@ -41,8 +41,11 @@ struct sample_wish {
 	int (*try_open)(const struct perf_event_attr *attr, bool cpu_wide, int cpu);
 };
 
+/* With a list of sources, the event may be meant for an earlier one. The default is then sampled. Takes NULL. */
+bool sample_event_is_pt(const char *text);
+
 /* -ENODEV when this machine or user cannot have it. */
-int sample_event_choose(const struct sample_wish *wish, struct sample_event *ret, struct ptbuf_error *error);
+int sample_event_choose(const struct sample_options *options, struct sample_event *ret, struct ptbuf_error *error);
 
 /* The attribute for one CPU. False when the event does not exist on that kind of core. */
 bool sample_event_for_cpu(const char *root, const struct sample_event *event, int cpu, struct perf_event_attr *ret);

@@ -5,6 +5,11 @@
 #include <sys/ioctl.h>
 #include <time.h>
 
+#include "libptbuf/event.h"
+#include "ptd/source/percpu/attach.h"
+#include "ptd/source/percpu/kernel.h"
+#include "ptd/source/percpu/sideband.h"
+#include "ptd/source/percpu/sizes.h"
 #include "ptd/source/sample/sampler.h"
 
 static uint64_t sample_now(UNUSED struct source *source)
@@ -14,33 +19,39 @@ static uint64_t sample_now(UNUSED struct source *source)
 	return now.tv_sec * NS_PER_S + now.tv_nsec;
 }
 
-static struct perf_event_attr with_ring(const struct hw *hw, struct perf_event_attr attr)
+static struct perf_event_attr with_ring(const struct percpu *percpu, struct perf_event_attr attr)
 {
-	attr.write_backward = hw->mode == PTBUF_MODE_SNAPSHOT;
+	attr.write_backward = percpu->mode == PTBUF_MODE_SNAPSHOT;
 	attr.watermark = 1;
-	attr.wakeup_watermark = hw->sizes.trace / EVENT_WAKEUPS_PER_RING;
+	attr.wakeup_watermark = percpu->sizes.trace / EVENT_WAKEUPS_PER_RING;
 	return attr;
 }
 
-static int describe_event(struct hw *hw, UNUSED struct ptbuf_error *error)
+static int describe_event(struct percpu *percpu, UNUSED struct ptbuf_error *error)
 {
-	const struct sample_event *event = &sampler_of(hw)->event;
-	struct perf_event_attr *described = &hw->source.setup.events[0];
-	*described = with_ring(hw, event->counter.attr);
+	const struct sample_event *event = &sampler_of(percpu)->event;
+	struct perf_event_attr *described = &percpu->source.setup.events[0];
+	*described = with_ring(percpu, event->counter.attr);
 	described->write_backward = 0; /* a snapshot is put in order */
 	described->mmap = described->mmap2 = described->comm = described->comm_exec = described->task = 1;
 	described->use_clockid = 1;
 	described->clockid = CLOCK_MONOTONIC;
-	hw->source.setup.event_count = 1;
-	snprintf(hw->source.event, sizeof(hw->source.event), "%s", event->text);
+	percpu->source.setup.event_count = 1;
+	snprintf(percpu->source.event, sizeof(percpu->source.event), "%s", event->text);
 	return 0;
 }
 
-static int open_samples(struct lane *lane, int target, bool at_exec, struct ptbuf_error *error)
+static int open_samples(struct cpu_rings *rings, int target, bool at_exec, struct ptbuf_error *error)
 {
-	struct perf_event_attr attr = with_ring(lane->hw, sample_lane_of(lane)->attr);
-	attr.enable_on_exec = at_exec && !lane->hw->is_paused;
-	return lane_open_channel(lane, CHANNEL_TRACE, &attr, target, lane->hw->sizes.trace, error);
+	struct perf_event_attr attr = with_ring(rings->percpu, sample_cpu_of(rings)->attr);
+	attr.enable_on_exec = at_exec && !rings->percpu->is_paused;
+	return cpu_rings_open_event(rings, RING_TRACE, &attr, target, rings->percpu->sizes.trace, error);
+}
+
+static void enable_samples(struct cpu_rings *rings, bool at_exec)
+{
+	if (!rings->percpu->is_paused && !at_exec)
+		ioctl(VEC_LAST(&rings->sets)->fds[RING_TRACE], PERF_EVENT_IOC_ENABLE, 0);
 }
 
 static int try_open(const struct perf_event_attr *attr, bool cpu_wide, int cpu)
@@ -51,91 +62,94 @@ static int try_open(const struct perf_event_attr *attr, bool cpu_wide, int cpu)
 
 static int choose_event(struct sampler *sampler, struct ptbuf_error *error)
 {
-	const struct source_request *request = sampler->hw.request;
-	/* With a list of sources, the event may have been meant for one that could not be had. */
-	bool is_for_pt = request->event && strcasestr(request->event, "intel_pt");
-	struct sample_wish wish = { .host = &sampler->pmu.host,
-				    .text = is_for_pt ? NULL : request->event,
-				    .user_only = request->user_only,
-				    .cpu_wide = request->scope != SOURCE_SCOPE_PROCESSES,
-				    .try_open = try_open };
-	int r = sample_event_choose(&wish, &sampler->event, error);
+	const struct source_request *request = sampler->percpu.request;
+	bool is_for_pt = sample_event_is_pt(request->event);
+	struct sample_options options = { .host = &sampler->percpu.host,
+					  .text = is_for_pt ? NULL : request->event,
+					  .user_only = request->user_only,
+					  .cpu_wide = request->scope != SOURCE_SCOPE_PROCESSES,
+					  .try_open = try_open };
+	int r = sample_event_choose(&options, &sampler->event, error);
 	if (r >= 0 && is_for_pt)
-		sink_notice(sampler->hw.session, "Intel PT cannot be sampled, so the event is %s", sampler->event.text);
+		sink_notice(sampler->percpu.sink, "Intel PT cannot be sampled, so the event is %s",
+			    sampler->event.text);
 	return r;
 }
 
-static int fit_lanes(struct sampler *sampler, struct ptbuf_error *error)
+static int choose_cpus(struct sampler *sampler, struct ptbuf_error *error)
 {
-	struct hw *hw = &sampler->hw;
-	sampler->lanes = calloc(hw->lanes.count, sizeof(*sampler->lanes));
-	if (!sampler->lanes)
+	struct percpu *percpu = &sampler->percpu;
+	sampler->cpus = calloc(percpu->cpus.count, sizeof(*sampler->cpus));
+	if (!sampler->cpus)
 		return FAIL_NO_MEMORY(error);
 
-	uint64_t wanted = hw->source.counters.rings;
-	VEC_FOREACH(lane, &hw->lanes) {
-		if (!lane->is_traced ||
-		    sample_event_for_cpu(NULL, &sampler->event, lane->cpu, &sample_lane_of(lane)->attr))
+	uint64_t wanted = percpu->source.counters.rings;
+	VEC_FOREACH(rings, &percpu->cpus) {
+		if (!rings->is_traced ||
+		    sample_event_for_cpu(NULL, &sampler->event, rings->cpu, &sample_cpu_of(rings)->attr))
 			continue;
-		lane->is_traced = false;
-		hw->source.counters.rings--;
+		rings->is_traced = false;
+		percpu->source.counters.rings--;
 	}
 	const char *pmu = sampler->event.counter.pmu;
-	if (!hw->source.counters.rings)
+	if (!percpu->source.counters.rings)
 		return FAIL(error, -EINVAL, "none of those CPUs has the PMU %s", pmu);
-	if (hw->source.counters.rings < wanted)
-		sink_notice(hw->session, "only the CPUs that have the PMU %s are sampled", pmu);
+	if (percpu->source.counters.rings < wanted)
+		sink_notice(percpu->sink, "only the CPUs that have the PMU %s are sampled", pmu);
 	return 0;
 }
 
 static int start(struct sampler *sampler, struct ptbuf_error *error)
 {
-	struct hw *hw = &sampler->hw;
-	if (hw->request->only || hw->request->skip)
+	struct percpu *percpu = &sampler->percpu;
+	if (percpu->request->only || percpu->request->skip)
 		return FAIL(error, -ENODEV,
 			    "sampling follows every child, so it cannot honour --only or --skip: use the soft source");
-	host_read(NULL, &sampler->pmu.host);
-	hw->pmu = &sampler->pmu;
+	host_read(NULL, &sampler->percpu.host);
 
 	int r = choose_event(sampler, error);
 	if (r >= 0)
-		r = hw_make_lanes(hw, error);
+		r = percpu_add_cpus(percpu, error);
 	if (r >= 0)
-		r = fit_lanes(sampler, error);
+		r = choose_cpus(sampler, error);
 	if (r >= 0)
-		r = sizes_choose(hw, EVENT_DEFAULT_AUX_BYTES, error);
+		r = sizes_choose(percpu, EVENT_DEFAULT_AUX_BYTES, error);
 	if (r >= 0 && !sampler->event.counter.attr.exclude_kernel)
-		kernel_report_text(hw);
-	return r < 0 || hw->scope == PTBUF_SCOPE_FAMILY ? r : attach_cpu_wide(hw, error);
+		kernel_report_text(percpu);
+	return r < 0 || percpu->scope == PTBUF_SCOPE_FAMILY ? r : attach_cpu_wide(percpu, error);
 }
 
 static void sample_free(struct source *source)
 {
 	struct sampler *sampler = sampler_of(source);
-	for (size_t i = 0; sampler->lanes && i < sampler->hw.lanes.count; i++)
-		trace_records_free(&sampler->lanes[i].waiting);
-	hw_free_lanes(&sampler->hw);
+	for (size_t i = 0; sampler->cpus && i < sampler->percpu.cpus.count; i++)
+		trace_records_free(&sampler->cpus[i].waiting);
+	percpu_clear(&sampler->percpu);
 	VEC_FREE(&sampler->pauses);
-	free(sampler->lanes);
+	free(sampler->cpus);
 	free(sampler);
 }
 
-static int sample_open(struct session *session, sd_event *loop, const struct source_request *request,
+static int sample_open(const struct sink *sink, sd_event *loop, const struct source_request *request,
 		       struct source **ret, struct ptbuf_error *error)
 {
-	static const struct cargo samples = {
-		.uses_monotonic_clock = true, .fit = describe_event, .open = open_samples, .drain = rings_drain
+	static const struct percpu_ops samples = {
+		.uses_monotonic_clock = true,
+		.fit_to_sizes = describe_event,
+		.open_set = open_samples,
+		.enable_set = enable_samples,
+		.drain = sampler_drain,
 	};
 	struct sampler *sampler = malloc(sizeof(*sampler));
 	if (!sampler)
 		return FAIL_NO_MEMORY(error);
-	*sampler = (struct sampler){ .hw = hw_for_request(&sample_source, &samples, session, loop, request) };
+	*sampler = (struct sampler){ .percpu = percpu_for_request(&sample_source, &samples, sink, loop, request) };
 	int r = start(sampler, error);
 	if (r < 0) {
-		sample_free(&sampler->hw.source);
+		sample_free(&sampler->percpu.source);
 		return r;
 	}
-	*ret = &sampler->hw.source;
+	*ret = &sampler->percpu.source;
 	return 0;
 }
 
@@ -147,63 +161,64 @@ static int sample_set_filters(UNUSED struct source *source, UNUSED const struct 
 		     : 0;
 }
 
-static int set_sampling(struct hw *hw, bool on, struct ptbuf_error *error)
+static int set_sampling(struct percpu *percpu, bool on, struct ptbuf_error *error)
 {
-	VEC_FOREACH(lane, &hw->lanes)
-		VEC_FOREACH(tap, &lane->taps)
-			if (lane->is_traced &&
-			    ioctl(tap->fds[CHANNEL_TRACE], on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) < 0)
+	VEC_FOREACH(rings, &percpu->cpus)
+		VEC_FOREACH(set, &rings->sets)
+			if (rings->is_traced &&
+			    ioctl(set->fds[RING_TRACE], on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) < 0)
 				return FAIL_ERRNO(error, "cannot %s sampling", on ? "resume" : "stop");
 	return 0;
 }
 
 static void note_pause(struct sampler *sampler)
 {
-	uint64_t since = sampler->hw.paused_at;
-	rings_note_pause(sampler, (struct pause){ since, sample_now(NULL) - since });
+	uint64_t since = sampler->percpu.paused_at;
+	sampler_note_pause(sampler, (struct sampling_pause){ since, sample_now(NULL) - since });
 }
 
 static int sample_set_paused(struct source *source, bool paused, struct ptbuf_error *error)
 {
-	struct hw *hw = &sampler_of(source)->hw;
-	if (paused == hw->is_paused || hw->is_stopped)
+	struct percpu *percpu = &sampler_of(source)->percpu;
+	if (paused == percpu->is_paused || percpu->is_stopped)
 		return 0;
-	hw->is_paused = paused;
+	percpu->is_paused = paused;
 	if (paused)
-		hw->paused_at = sample_now(source);
+		percpu->paused_at = sample_now(source);
 	else
 		note_pause(sampler_of(source));
-	return set_sampling(hw, !paused, error);
+	return set_sampling(percpu, !paused, error);
 }
 
 static void sample_drain(struct source *source, bool last)
 {
 	struct sampler *sampler = sampler_of(source);
-	struct hw *hw = &sampler->hw;
-	bool stops = last && !TAKE_AND_SET(hw->is_stopped, true);
+	struct percpu *percpu = &sampler->percpu;
+	bool stops = last && !TAKE_AND_SET(percpu->is_stopped, true);
 	if (stops)
-		(void)set_sampling(hw, false, NULL);
-	sideband_drain(hw);
-	if (hw->mode == PTBUF_MODE_FULL) {
-		full_set_output_behind(hw, false);
-		rings_drain(hw);
+		(void)set_sampling(percpu, false, NULL);
+	sideband_drain(percpu);
+	if (percpu->mode == PTBUF_MODE_FULL) {
+		percpu_set_output_behind(percpu, false);
+		sampler_drain(percpu);
 	}
 	if (stops)
-		rings_settle(sampler);
-	if (stops && hw->is_paused)
+		sampler_report_last_losses(sampler);
+	if (stops && percpu->is_paused)
 		note_pause(sampler);
 }
 
 static int sample_snapshot(struct source *source, const struct source_snapshot *which, struct ptbuf_error *error)
 {
-	return rings_snapshot(sampler_of(source), which->pid, error);
+	return sampler_snapshot(sampler_of(source), which->pid, error);
 }
 
 const struct source_type sample_source = {
 	.name = "sample",
+	.check = sample_check,
 	.open = sample_open,
 	.free = sample_free,
-	.attach = hw_attach,
+	.attach = attach_process,
 	.set_filters = sample_set_filters,
 	.set_paused = sample_set_paused,
 	.drain = sample_drain,

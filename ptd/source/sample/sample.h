@@ -5,3 +5,6 @@
 #include "ptd/source/source.h"
 
 extern const struct source_type sample_source;
+
+/* The `check` of struct source_type. */
+int sample_check(struct source_check *check, struct ptbuf_error *error);

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The sample source from inside: the hw source's lanes, with a ring of samples in each where that has Intel PT. */
+/* The sample source from inside: per-CPU rings whose RING_TRACE holds samples. */
 #pragma once
 
-#include "ptd/source/hw/state.h"
+#include "ptd/source/percpu/percpu.h"
 #include "ptd/source/sample/event.h"
 
-struct sample_lane {
+struct sample_cpu {
 	struct perf_event_attr attr;
 
 	/* Full mode */
@@ -14,38 +14,37 @@ struct sample_lane {
 	uint64_t full_since;          /* 0 unless the ring had filled up when it was last read */
 };
 
-struct pause {
+struct sampling_pause {
 	uint64_t time, duration;
 };
 
 struct sampler {
-	struct hw hw;
-	struct ptbuf_pmu pmu; /* only its host */
+	struct percpu percpu;
 	struct sample_event event;
-	struct sample_lane *lanes; /* beside hw.lanes */
-	VEC(struct pause) pauses;  /* the latest, for snapshots */
+	struct sample_cpu *cpus;           /* beside percpu.cpus */
+	VEC(struct sampling_pause) pauses; /* the latest, for snapshots */
 	bool told_of_throttling;
 };
 
-static inline struct sampler *sampler_of(void *source_or_hw)
+static inline struct sampler *sampler_of(void *source_or_percpu)
 {
-	return source_or_hw;
+	return source_or_percpu;
 }
 
-static inline struct sample_lane *sample_lane_of(const struct lane *lane)
+static inline struct sample_cpu *sample_cpu_of(const struct cpu_rings *rings)
 {
-	return &sampler_of(lane->hw)->lanes[lane - lane->hw->lanes.items];
+	return &sampler_of(rings->percpu)->cpus[rings - rings->percpu->cpus.items];
 }
 
-/* ---- rings.c ---- */
+/* The rest is in records.c. */
 
 /* Full mode: hands over what every ring holds. */
-void rings_drain(struct hw *hw);
+void sampler_drain(struct percpu *percpu);
 
-/* After the last drain: reports the losses that the kernel would have owned up to with its next record. */
-void rings_settle(struct sampler *sampler);
+/* After the last drain: reports the losses that the kernel would have reported ahead of its next record. */
+void sampler_report_last_losses(struct sampler *sampler);
 
-int rings_snapshot(struct sampler *sampler, pid_t pid, struct ptbuf_error *error);
+int sampler_snapshot(struct sampler *sampler, pid_t pid, struct ptbuf_error *error);
 
 /* Reports the time spent paused, now or in later snapshots. */
-void rings_note_pause(struct sampler *sampler, struct pause pause);
+void sampler_note_pause(struct sampler *sampler, struct sampling_pause pause);

@@ -27,9 +27,22 @@ static ssize_t receive(int socket, struct iovec *parts, size_t part_count, int *
 
 void soft_disconnect(struct soft_process *process)
 {
+	VEC_FOREACH(ring, &process->soft->rings)
+		if ((*ring)->process == process)
+			soft_ring_page(*ring)->session_over = true;
 	shutdown(sd_event_source_get_io_fd(process->connection), SHUT_RDWR);
-	process->is_traced = false;
+	process->is_traced = process->is_in_exec = false;
 	process->waits_for_room = false;
+}
+
+void soft_give_up(struct soft_process *process, const char *reason)
+{
+	struct soft *soft = process->soft;
+	VEC_FOREACH(ring, &soft->rings)
+		if ((*ring)->process == process)
+			soft_ring_note_pause(*ring, soft_now(&soft->source));
+	sink_untraced(soft->sink, process->pid, process->name, reason);
+	soft_disconnect(process);
 }
 
 void soft_answer(struct soft_process *process, const void *answer, size_t size, int fd)
@@ -44,7 +57,7 @@ void soft_answer(struct soft_process *process, const void *answer, size_t size, 
 	/* EPIPE is a death, which the next read will show. */
 	if (sendmsg(sd_event_source_get_io_fd(process->connection), &header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
 	    errno != EPIPE && errno != ECONNRESET)
-		soft_disconnect(process);
+		soft_give_up(process, "ptd could not answer it");
 }
 
 void soft_acknowledge(struct soft_process *process)
@@ -58,7 +71,7 @@ static void report_if_idle(struct soft *soft)
 		if ((*door)->command)
 			return;
 	if (!soft->processes.count && !soft->stopped)
-		sink_idle(soft->session);
+		sink_idle(soft->sink);
 }
 
 static void free_process(struct soft_process *process)
@@ -68,6 +81,7 @@ static void free_process(struct soft_process *process)
 		if (*slot == process)
 			*slot = soft->processes.items[--soft->processes.count];
 	sd_event_source_disable_unref(process->connection);
+	free(process->exec_path);
 	free(process);
 }
 
@@ -86,7 +100,9 @@ static int on_request(sd_event_source *source UNUSED, int fd, uint32_t events UN
 		request.tail[request.tail_size] = '\0';
 		soft_serve(process, &request);
 	} else {
-		if (size > 0)
+		if (size > 0 && !soft->stopped)
+			soft_give_up(process, NONSENSE_REASON);
+		else if (size > 0)
 			soft_disconnect(process);
 		soft_process_gone(process);
 		free_process(process);
@@ -192,6 +208,15 @@ int soft_attach(struct source *source, const struct source_target *target, struc
 		return FAIL(error, r, "cannot watch the command: %s", strerror(-r));
 	soft->doors.items[soft->doors.count++] = TAKE(door);
 	return 0;
+}
+
+void soft_notice_deaths(struct soft *soft, pid_t parent_pid)
+{
+	VEC_FOREACH(process, &soft->processes)
+		if ((*process)->is_traced && (!parent_pid || (*process)->parent_pid == parent_pid) &&
+		    recv(sd_event_source_get_io_fd((*process)->connection), &(char){ 0 }, 1, MSG_DONTWAIT | MSG_PEEK) ==
+			    0)
+			soft_process_gone(*process);
 }
 
 void soft_hang_up(struct soft *soft)

@@ -14,6 +14,9 @@
 #define INTERRUPTS_MASK (0x7fULL << 57)
 
 enum {
+	LARGE_RING_BYTES = 4 * MIB,
+	SNAPSHOT_PSB_PERIOD = 5,
+	FULL_PSB_PERIOD = 4,
 	INTERRUPT_UNIT = 4096,
 	TIME_SHIFT = 28,
 	MADE_UP_PMU_TYPE = 8,
@@ -71,10 +74,15 @@ uint64_t soft_now(struct source *source UNUSED)
 	return soft_nanoseconds(__rdtsc());
 }
 
+static bool may_set_term(const char *event, const char *term)
+{
+	return event && (strcasestr(event, term) || strcasestr(event, "config"));
+}
+
 static int emulate_pmu(const char *event, struct ptbuf_pmu **ret, struct ptbuf_error *error)
 {
 	/* MTC would be on by default, and here it costs time. */
-	bool wants_mtc = event && (strcasestr(event, "mtc") || strcasestr(event, "config"));
+	bool wants_mtc = may_set_term(event, "mtc");
 	const struct pmu_value capabilities[] = {
 		{ "cycle_thresholds", 0xffff }, { "mtc", wants_mtc }, { "mtc_periods", 0x3ff }, { "psb_cyc", 1 },
 		{ "psb_periods", 0xffff },      { "ptwrite", 1 },
@@ -83,7 +91,7 @@ static int emulate_pmu(const char *event, struct ptbuf_pmu **ret, struct ptbuf_e
 	int r = pmu_emulate(capabilities, ARRAY_LENGTH(capabilities), &pmu, error);
 	if (r < 0)
 		return r;
-	if (!VEC_PUSH(&pmu->terms.list, (struct pmu_value){ INTERRUPTS_TERM, INTERRUPTS_MASK }))
+	if (!pmu_add_term(pmu, (struct pmu_value){ INTERRUPTS_TERM, INTERRUPTS_MASK }))
 		return FAIL_NO_MEMORY(error);
 	*ret = TAKE(pmu);
 	return 0;
@@ -127,6 +135,15 @@ static void describe_for_perf(struct soft *soft, const struct ptbuf_pmu *pmu, ui
 	};
 }
 
+/* Each PSB costs the program a signal. With a large ring, little is lost when they are further apart. */
+static void space_psbs(const struct soft *soft, const struct ptbuf_pmu *pmu, struct ptbuf_config *config)
+{
+	uint64_t mask = ptbuf_pmu_term_mask(pmu, "psb_period");
+	uint64_t period = soft->request->snapshot_mode ? SNAPSHOT_PSB_PERIOD : FULL_PSB_PERIOD;
+	if (soft->ring_bytes >= LARGE_RING_BYTES && !may_set_term(soft->request->event, "psb_period"))
+		config->bits = (config->bits & ~mask) | period << __builtin_ctzll(mask);
+}
+
 int soft_configure(struct soft *soft, struct ptbuf_error *error)
 {
 	AUTO(ptbuf_pmu_closep) struct ptbuf_pmu *pmu = NULL;
@@ -143,6 +160,7 @@ int soft_configure(struct soft *soft, struct ptbuf_error *error)
 	if (pmu_term_value(pmu, config.bits, "pt") && !pmu_term_value(pmu, config.bits, "branch"))
 		return FAIL(error, -EINVAL, "the soft source has nothing to record with branch=0");
 
+	space_psbs(soft, pmu, &config);
 	uint64_t interrupts = pmu_term_value(pmu, config.bits, INTERRUPTS_TERM);
 	soft->settings = (struct soft_settings){
 		.overwrite = soft->request->snapshot_mode,

@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "ptd/source/soft/soft.h"
 
-static int soft_open(struct session *session, sd_event *loop, const struct source_request *request, struct source **ret,
+static int soft_open(const struct sink *sink, sd_event *loop, const struct source_request *request, struct source **ret,
 		     struct ptbuf_error *error)
 {
 	if (request->scope != SOURCE_SCOPE_PROCESSES || !request->launches)
@@ -10,10 +10,12 @@ static int soft_open(struct session *session, sd_event *loop, const struct sourc
 	AUTO(freep) struct soft *soft = calloc(1, sizeof(*soft));
 	if (!soft)
 		return FAIL_NO_MEMORY(error);
-	*soft = (struct soft){ .source.type = &soft_source, .session = session, .loop = loop, .request = request };
+	*soft = (struct soft){ .source.type = &soft_source, .sink = sink, .loop = loop, .request = request };
 	int r = soft_plan_memory(soft, error);
 	if (r >= 0)
 		r = soft_configure(soft, error);
+	if (r >= 0)
+		r = soft_drain_prepare(soft, error);
 	if (r < 0)
 		return r;
 	*ret = &TAKE(soft)->source;
@@ -36,8 +38,7 @@ static void soft_drain(struct source *source, bool last)
 	if (last && !soft->stopped) {
 		soft_hang_up(soft);
 		if (!soft->has_recorded && (soft->request->only || soft->request->skip))
-			sink_notice(soft->session,
-				    "nothing was recorded: no program that ran passed --only and --skip");
+			sink_notice(soft->sink, "nothing was recorded: no program that ran passed --only and --skip");
 	}
 	if (!soft_rings_drain(soft))
 		return;
@@ -50,6 +51,7 @@ const struct source_type soft_source = {
 	.name = "soft",
 	.slows_target = true,
 	.watches_processes = true,
+	.check = soft_check,
 	.open = soft_open,
 	.free = soft_free,
 	.attach = soft_attach,

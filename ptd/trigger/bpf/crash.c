@@ -65,7 +65,7 @@ int on_signal(struct bpf_raw_tracepoint_args *tracepoint)
 	struct signal_info info = {};
 	struct signal_action action = {};
 
-	if (!((CORE_DUMPING_SIGNALS >> ((event.signal - 1) & 63)) & 1) || !identify(task, &event))
+	if (!((REPORTED_SIGNALS >> ((event.signal - 1) & 63)) & 1) || !identify(task, &event))
 		return 0;
 	bpf_probe_read_kernel(&info, sizeof(info), (void *)tracepoint->args[1]);
 	bpf_probe_read_kernel(&action, sizeof(action), (void *)tracepoint->args[2]);
@@ -77,7 +77,8 @@ int on_signal(struct bpf_raw_tracepoint_args *tracepoint)
 	bpf_probe_read_kernel(&event.ip, sizeof(event.ip), &((struct pt_regs *)bpf_task_pt_regs(task))->rip);
 
 	bpf_map_update_elem(&faulted, &event.pid, &(struct faulted_thread){ .tid = event.tid }, BPF_ANY);
-	/* A runtime that faults all day must leave room for the news that something died. */
+	/* Handled faults, which some runtimes take all the time, may fill only half the buffer: the rest is for deaths.
+	 */
 	if (!event.handled || bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) < EVENT_BYTES / 2)
 		bpf_ringbuf_output(&events, &event, sizeof(event), 0);
 	return 0;

@@ -47,5 +47,5 @@ struct probe_event {
 	__u32 reserved;
 };
 
-/* SIGQUIT, ILL, TRAP, ABRT, BUS, FPE, SEGV, XCPU, XFSZ and SYS; bit 0 is signal 1. */
-#define CORE_DUMPING_SIGNALS 0x418004fcULL
+/* The value of CORE_DUMPING_SIGNALS in base/signals.h, which a BPF program cannot include. */
+#define REPORTED_SIGNALS 0x418004fcULL

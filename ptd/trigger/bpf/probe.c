@@ -11,18 +11,18 @@
 #define CALLS_MAX 4096
 #define SITES_MAX 256
 
-struct frame {
+struct call_key {
 	__u64 thread;
 	__u64 return_slot; /* the address of the return address */
 };
 
-struct call {
+struct open_call {
 	__u64 start;
 	struct call_site site;
 };
 
 SETTINGS_AND_EVENTS(struct probe_settings, EVENT_BYTES)
-MAP(calls, BPF_MAP_TYPE_LRU_HASH, struct frame, struct call, CALLS_MAX);
+MAP(calls, BPF_MAP_TYPE_LRU_HASH, struct call_key, struct open_call, CALLS_MAX);
 MAP(sites, BPF_MAP_TYPE_LRU_HASH, struct call_site, __u8, SITES_MAX); /* those already asked for */
 
 static __always_inline long send(const struct probe_settings *config, struct probe_event *event)
@@ -49,8 +49,8 @@ SEC("perf_event")
 int on_entry(struct pt_regs *registers)
 {
 	struct probe_settings *config = get_settings();
-	struct frame frame = { bpf_get_current_pid_tgid(), registers->rsp };
-	struct call call = { .start = bpf_ktime_get_ns(), .site.function = registers->rip };
+	struct call_key key = { bpf_get_current_pid_tgid(), registers->rsp };
+	struct open_call call = { .start = bpf_ktime_get_ns(), .site.function = registers->rip };
 
 	if (!config)
 		return 0;
@@ -58,9 +58,9 @@ int on_entry(struct pt_regs *registers)
 		report_hit(config, call.site, 0);
 		return 0;
 	}
-	if (bpf_probe_read_user(&call.site.return_address, sizeof(__u64), (void *)frame.return_slot) < 0)
+	if (bpf_probe_read_user(&call.site.return_address, sizeof(__u64), (void *)key.return_slot) < 0)
 		return 0;
-	bpf_map_update_elem(&calls, &frame, &call, BPF_ANY);
+	bpf_map_update_elem(&calls, &key, &call, BPF_ANY);
 	if (!bpf_map_lookup_elem(&sites, &call.site)) {
 		bpf_map_update_elem(&sites, &call.site, &(__u8){ 0 }, BPF_ANY);
 		if (send(config, &(struct probe_event){ .site = call.site }) < 0)
@@ -73,17 +73,17 @@ SEC("perf_event")
 int on_return(struct pt_regs *registers)
 {
 	struct probe_settings *config = get_settings();
-	struct frame frame = { bpf_get_current_pid_tgid(), registers->rsp - sizeof(__u64) };
-	const struct call *found = bpf_map_lookup_elem(&calls, &frame);
+	struct call_key key = { bpf_get_current_pid_tgid(), registers->rsp - sizeof(__u64) };
+	const struct open_call *found = bpf_map_lookup_elem(&calls, &key);
 	__u64 popped = 0;
 
 	if (!config || !found)
 		return 0;
-	struct call call = *found;
-	bpf_map_delete_elem(&calls, &frame);
+	struct open_call call = *found;
+	bpf_map_delete_elem(&calls, &key);
 
 	/* The caller can also jump here, long after a return that was missed. Its later calls have reused the slot. */
-	bpf_probe_read_user(&popped, sizeof(popped), (void *)frame.return_slot);
+	bpf_probe_read_user(&popped, sizeof(popped), (void *)key.return_slot);
 	__u64 duration = bpf_ktime_get_ns() - call.start;
 	if (popped == registers->rip && popped == call.site.return_address && duration >= config->min_duration)
 		report_hit(config, call.site, duration);

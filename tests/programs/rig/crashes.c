@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -158,6 +159,16 @@ static void crash_when_told(void)
 	write_to_nowhere();
 }
 
+/* A core dump looks at every page of a mapping that has been written to, though it stores none of the empty ones. */
+static void crash_when_large(void)
+{
+	char *memory = mmap(NULL, amount, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (memory == MAP_FAILED)
+		exit(2);
+	*memory = 1;
+	write_to_nowhere();
+}
+
 static const struct {
 	const char *name;
 	void (*run)(void);
@@ -172,6 +183,7 @@ static const struct {
 	{ "survive", survive },
 	{ "survive-then-crash", survive_then_crash },
 	{ "hog", hog_memory },
+	{ "large", crash_when_large }, /* with the bytes that it maps */
 };
 
 int main(int argc, char **argv)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * fibonacci N [threads] [fork] [ptwrite]: computes fib(N) by recursion, in 2 fib(N + 1) - 1 calls. Each of "threads"
- * and "fork" does it once more, at the same time. It also takes a signal, and makes some indirect calls.
+ * fibonacci N [threads] [fork] [ptwrite] [retpoline]: computes fib(N) by recursion, in 2 fib(N + 1) - 1 calls. Each of
+ * "threads" and "fork" does it once more, at the same time. It also takes a signal, and makes some indirect calls.
  */
 #include <pthread.h>
 #include <signal.h>
@@ -17,6 +17,12 @@ static int depth;
 static int leaf(int n)
 {
 	return n;
+}
+
+/* Reaches leaf() by a return that matches no call, as a retpoline does. */
+__attribute__((naked)) static int through_retpoline(__attribute__((unused)) int n)
+{
+	__asm__("call 1f; ud2; 1: lea leaf(%rip), %rax; mov %rax, (%rsp); ret");
 }
 
 static int (*volatile call_leaf)(int) = leaf;
@@ -51,6 +57,8 @@ int main(int argc, char **argv)
 	bool threads = has_word(argv, "threads");
 
 	depth = argc > 1 ? atoi(argv[1]) : 0;
+	if (has_word(argv, "retpoline"))
+		call_leaf = through_retpoline;
 	signal(SIGUSR1, on_signal);
 	if (has_word(argv, "fork") && fork() == 0) {
 		compute(NULL);

@@ -62,6 +62,13 @@ static void *unexported_function(const char *name)
 	return probe.addr;
 }
 
+void *driver_kernel_symbol(const char *name)
+{
+	unsigned long (*look_up)(const char *name) = unexported_function("kallsyms_lookup_name");
+
+	return look_up ? (void *)look_up(name) : NULL;
+}
+
 int __init driver_load(void)
 {
 	kernel_copy_aux = unexported_function("perf_output_copy_aux");

@@ -13,6 +13,28 @@
 /* The unit's interrupt can arrive between pieces. */
 #define PIECE_SIZE 64
 
+/* Two of these make an MTC packet. */
+#define FILLER 0x59
+
+static atomic_t ioctls;
+
+void feed_count_ioctl(void)
+{
+	atomic_inc(&ioctls);
+}
+
+/* The guest's CPUs run in turn, so a rate in time would depend on the host. This one follows the work of stopping. */
+void feed_catch_up(struct unit *unit)
+{
+	int now = atomic_read(&ioctls);
+	u64 due = (u64)(now - unit->ioctls_seen) * personality.busy_bytes;
+	u8 piece[PIECE_SIZE];
+
+	unit->ioctls_seen = now;
+	for (u64 done = 0; done < due && unit_is_live(unit); done += sizeof(piece))
+		unit_output(unit, memset(piece, FILLER, sizeof(piece)), sizeof(piece));
+}
+
 static ssize_t feed_write(struct file *file __always_unused, const char __user *bytes, size_t size,
 			  loff_t *position __always_unused)
 {
@@ -25,6 +47,7 @@ static ssize_t feed_write(struct file *file __always_unused, const char __user *
 		if (copy_from_user(piece, bytes + taken, offered))
 			return -EFAULT;
 		local_irq_disable();
+		feed_catch_up(this_cpu_ptr(&units));
 		size_t stored = unit_output(this_cpu_ptr(&units), piece, offered);
 		local_irq_enable();
 

@@ -30,6 +30,9 @@ struct personality {
 	unsigned int ranges;
 	bool lose_interrupts;
 	unsigned int skid;           /* bytes from an INT mark to its interrupt */
+	unsigned int lateness;       /* the same in instructions, which are the model's measure of short times */
+	unsigned int busy_bytes;     /* that a tracing CPU writes in the time of one perf ioctl */
+	bool every_mtc;              /* in kernel time, however long */
 	unsigned int overflow_every; /* instructions between internal buffer overflows, or 0 */
 	bool feed_only;              /* the unit makes no packets of its own */
 };
@@ -66,8 +69,10 @@ struct unit {
 	u64 output_base;
 	u64 output_mask;
 	u64 range_limits[MAX_RANGES * 2];
-	u32 until_psb; /* PacketByteCnt */
-	u32 until_interrupt;
+	u32 until_psb;         /* PacketByteCnt */
+	u32 until_interrupt;   /* bytes */
+	u32 instructions_late; /* likewise, in instructions */
+	int ioctls_seen;
 	struct irq_work interrupt;
 	struct encoder encoder;
 	struct stepper stepper;
@@ -79,6 +84,8 @@ DECLARE_PER_CPU(struct unit, units);
 int driver_load(void);
 void driver_unload(void);
 void driver_interrupt(void);
+/* The address of a function or variable that the kernel does not export, or NULL. */
+void *driver_kernel_symbol(const char *name);
 
 /* module.c */
 void model_cpuid(u32 leaf, u32 subleaf, u32 *eax, u32 *ebx, u32 *ecx, u32 *edx);
@@ -93,6 +100,7 @@ void units_init(void);
 void units_exit(void);
 u64 unit_read_msr(u32 msr);
 void unit_write_msr(u32 msr, u64 value);
+void unit_count_instruction(struct unit *unit);
 bool unit_is_live(const struct unit *unit);
 bool unit_in_range(const struct unit *unit, enum range_kind kind, u64 ip);
 bool unit_filter_passes(const struct unit *unit, u64 ip);
@@ -139,3 +147,6 @@ void step_catch_up(struct unit *unit);
 /* feed.c */
 int feed_init(void);
 void feed_exit(void);
+void feed_count_ioctl(void);
+/* Writes the busy_bytes of each ioctl since the last call, if the unit is tracing. */
+void feed_catch_up(struct unit *unit);

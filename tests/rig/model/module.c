@@ -28,8 +28,25 @@ module_param_named(single_entry, personality.single_entry, bool, 0444);
 module_param_named(ranges, personality.ranges, uint, 0444);
 module_param_named(lose_interrupts, personality.lose_interrupts, bool, 0444);
 module_param_named(skid, personality.skid, uint, 0444);
+module_param_named(lateness, personality.lateness, uint, 0444);
+module_param_named(busy_bytes, personality.busy_bytes, uint, 0444);
+module_param_named(every_mtc, personality.every_mtc, bool, 0444);
 module_param_named(overflow_every, personality.overflow_every, uint, 0444);
 module_param_named(feed_only, personality.feed_only, bool, 0444);
+
+/* Moves perf's clock against the TSC by so many nanoseconds, as resuming from suspend does. */
+static int step_clock(const char *text, const struct kernel_param *parameter __always_unused)
+{
+	u64 *offset = driver_kernel_symbol("__sched_clock_offset");
+	u64 step;
+
+	if (!offset || kstrtou64(text, 0, &step) < 0)
+		return -EINVAL;
+	*offset += step;
+	return 0;
+}
+
+module_param_call(step_clock, step_clock, NULL, NULL, 0200);
 
 void model_cpuid(u32 leaf, u32 subleaf, u32 *eax, u32 *ebx, u32 *ecx, u32 *edx)
 {

@@ -3,7 +3,8 @@
  * Turns what user code did into packets. Only user mode is traced, so every entry to the kernel ends in TIP.PGD.
  *
  * An instruction takes microseconds here, and a packet for every tick of the clocks would bury the branches. So MTC
- * packets are dropped, as a CPU may drop them, and TSC bridges any stretch that their 8 bits could not.
+ * packets are dropped, as a CPU may drop them, and TSC bridges any stretch that their 8 bits could not. Without MTC
+ * there is a TSC only where a CPU has one: in PSB+, and when tracing is enabled.
  */
 #include <linux/bitfield.h>
 #include <linux/string.h>
@@ -46,6 +47,8 @@ enum ip_form {
 #define SHORTEST_PSB_PERIOD 2048
 #define MTC_LONGEST_SKIP 128     /* periods */
 #define MTC_USUAL_SPACING 256000 /* TSC ticks */
+#define MTC_KERNEL_STRIDE 64     /* periods */
+#define MTC_KERNEL_MOST 16       /* packets for one stay in the kernel */
 #define OVERFLOW_LENGTH 100      /* instructions */
 
 static void put(struct unit *unit, u64 little_endian, size_t size)
@@ -108,10 +111,15 @@ static void put_tsc(struct unit *unit, u64 now)
 	unit->encoder.clock_time = unit->encoder.cyc_time = now;
 }
 
+static u64 mtc_period(const struct unit *unit)
+{
+	return (u64)TSC_PER_CRYSTAL_TICK << FIELD_GET(RTIT_CTL_MTC_RANGE, unit->ctl);
+}
+
 static void put_mtc(struct unit *unit, u64 now, u64 least_spacing)
 {
 	struct encoder *encoder = &unit->encoder;
-	u64 period = (u64)TSC_PER_CRYSTAL_TICK << FIELD_GET(RTIT_CTL_MTC_RANGE, unit->ctl);
+	u64 period = mtc_period(unit);
 	u64 edge = now - now % period;
 
 	if (now - encoder->clock_time >= MTC_LONGEST_SKIP * period && (unit->ctl & RTIT_CTL_TSC_EN)) {
@@ -131,14 +139,12 @@ static void put_time(struct unit *unit, bool back_from_kernel)
 
 	if (unit->ctl & RTIT_CTL_MTC_EN)
 		put_mtc(unit, now, back_from_kernel ? 0 : MTC_USUAL_SPACING);
-	else if (back_from_kernel)
-		put_tsc(unit, now);
 	put_cyc(unit, now);
 }
 
-static void put_clocks(struct unit *unit)
+static void put_clocks(struct unit *unit, u64 now)
 {
-	put_tsc(unit, rdtsc());
+	put_tsc(unit, now);
 	put_extended(unit, EXT_CBR);
 	put(unit, CORE_BUS_RATIO, 2);
 }
@@ -155,7 +161,7 @@ static void forget_compression(struct encoder *encoder)
 	encoder->return_count = 0;
 }
 
-static void put_psb(struct unit *unit)
+static void put_psb(struct unit *unit, u64 now)
 {
 	struct encoder *encoder = &unit->encoder;
 
@@ -164,13 +170,31 @@ static void put_psb(struct unit *unit)
 	for (int i = 0; i < PSB_REPEATS; i++)
 		put_extended(unit, EXT_PSB);
 	forget_compression(encoder);
-	put_clocks(unit);
+	put_clocks(unit, now);
 	encoder->mode_sent = false;
 	if (encoder->packets_on) {
 		put_mode(unit);
 		put_ip(unit, OP_FUP, encoder->ip);
 	}
 	put_extended(unit, EXT_PSBEND);
+}
+
+/* The clock's packets go on while those of branches are off. They are written when that time is over. */
+static void put_kernel_time(struct unit *unit)
+{
+	struct encoder *encoder = &unit->encoder;
+	u64 now = rdtsc(), stride = mtc_period(unit) * (personality.every_mtc ? 1 : MTC_KERNEL_STRIDE);
+	u64 time = encoder->clock_time + stride;
+
+	if (!(unit->ctl & RTIT_CTL_MTC_EN) || personality.feed_only)
+		return;
+	if (!personality.every_mtc)
+		now = min(now, time + MTC_KERNEL_MOST * stride);
+	for (; time < now && unit_is_live(unit); time += stride) {
+		put_mtc(unit, time, 0);
+		if (unit->until_psb == 0)
+			put_psb(unit, max(time, encoder->cyc_time));
+	}
 }
 
 static void put_tnt(struct unit *unit, bool taken)
@@ -202,13 +226,13 @@ static void push_return(struct encoder *encoder, u64 address)
 	encoder->return_count = min_t(unsigned int, encoder->return_count + 1, RETURN_STACK_DEPTH);
 }
 
-/* Decoders differ on whether a full return pops their stack. After one, nothing older is relied on. */
+/* Every return pops, as perf has it. So the one after a retpoline's, which goes elsewhere, is compressed. */
 static bool pop_return(struct encoder *encoder, u64 target)
 {
-	bool expected = encoder->return_count && encoder->returns[encoder->return_top-- % RETURN_STACK_DEPTH] == target;
-
-	encoder->return_count = expected ? encoder->return_count - 1 : 0;
-	return expected;
+	if (!encoder->return_count)
+		return false;
+	encoder->return_count--;
+	return encoder->returns[encoder->return_top-- % RETURN_STACK_DEPTH] == target;
 }
 
 void packets_trace_enabled(struct unit *unit)
@@ -216,10 +240,11 @@ void packets_trace_enabled(struct unit *unit)
 	u64 now = rdtsc();
 
 	unit->encoder = (struct encoder){ .clock_time = now, .cyc_time = now };
+	/* The TSC packet comes some cycles later, and perf counts from it only if a CYC has said how many. */
 	if (unit->until_psb == 0 || personality.broadwell)
-		put_psb(unit);
+		put_psb(unit, rdtsc());
 	else
-		put_clocks(unit);
+		put_clocks(unit, rdtsc());
 }
 
 /* Packets stay off from the start of an overflow, and the first instruction to be traced after it ends it. */
@@ -229,7 +254,7 @@ static void end_overflow(struct unit *unit)
 
 	encoder->overflow_left = 0;
 	put_extended(unit, EXT_OVF);
-	forget_compression(encoder);
+	put_psb(unit, rdtsc()); /* as in real traces: it comes before the FUP that resumes */
 }
 
 void packets_trace_disabled(struct unit *unit)
@@ -237,6 +262,7 @@ void packets_trace_disabled(struct unit *unit)
 	if (unit->encoder.overflow_left)
 		end_overflow(unit);
 	packets_interrupted(unit);
+	put_kernel_time(unit);
 }
 
 static void start_packets(struct unit *unit, u64 ip)
@@ -248,6 +274,7 @@ static void start_packets(struct unit *unit, u64 ip)
 		put_time(unit, true);
 		put_ip(unit, OP_FUP, ip);
 	} else {
+		put_kernel_time(unit);
 		put_time(unit, true);
 		if (!encoder->mode_sent)
 			put_mode(unit);
@@ -271,7 +298,7 @@ void packets_before_instruction(struct unit *unit, u64 ip)
 		return;
 	}
 	if (unit->until_psb == 0 && !encoder->overflow_left)
-		put_psb(unit);
+		put_psb(unit, rdtsc());
 	if (!encoder->packets_on && (unit->ctl & RTIT_CTL_BRANCH_EN) && unit_filter_passes(unit, ip))
 		start_packets(unit, ip);
 	encoder->ip = ip;
@@ -284,6 +311,8 @@ static void leave_range(struct unit *unit, const struct branch *branch)
 	put_time(unit, false);
 	if (branch->kind == BRANCH_NONE) {
 		packets_interrupted(unit);
+	} else if (branch->kind == BRANCH_DIRECT_JUMP || branch->kind == BRANCH_DIRECT_CALL) {
+		put_pgd_without_ip(unit); /* erratum SKL014 */
 	} else {
 		put_ip(unit, OP_TIP_PGD, branch->target);
 		encoder->packets_on = false;

@@ -5,6 +5,7 @@
  * those traps or a system call means that an interrupt or a fault came between.
  */
 #include <linux/kdebug.h>
+#include <linux/perf_event.h>
 #include <linux/ptrace.h>
 #include <linux/sched/task_stack.h>
 #include <linux/smp.h>
@@ -13,9 +14,13 @@
 
 #include <asm/debugreg.h>
 #include <asm/trapnr.h>
+#include <asm/unistd.h>
 
 #include "model.h"
 
+#define STEPS_PER_TURN 256
+
+static DEFINE_PER_CPU(unsigned int, steps_taken);
 static DEFINE_PER_CPU(struct user_return_notifier, return_notifiers);
 static struct tracepoint *sys_enter;
 
@@ -45,6 +50,7 @@ static void retire(struct unit *unit, const struct pt_regs *regs)
 
 		packets_retired(unit, &branch);
 	}
+	unit_count_instruction(unit);
 	stepper->ip = regs->ip;
 	stepper->armed = false;
 	stepper->retired = true;
@@ -77,7 +83,7 @@ static void on_user_return(struct user_return_notifier *notifier __always_unused
 	regs->flags = stepper->armed ? regs->flags | X86_EFLAGS_TF : regs->flags & ~X86_EFLAGS_TF;
 }
 
-static void on_system_call(void *data __always_unused, struct pt_regs *regs, long number __always_unused)
+static void on_system_call(void *data __always_unused, struct pt_regs *regs, long number)
 {
 	unsigned long flags;
 
@@ -92,6 +98,9 @@ static void on_system_call(void *data __always_unused, struct pt_regs *regs, lon
 	unit->stepper.armed = false;
 	packets_system_call(unit);
 	local_irq_restore(flags);
+
+	if (number == __NR_ioctl && (regs->si == PERF_EVENT_IOC_DISABLE || regs->si == PERF_EVENT_IOC_ENABLE))
+		feed_count_ioctl();
 }
 
 static int on_debug_trap(struct unit *unit, struct die_args *trap)
@@ -101,6 +110,9 @@ static int on_debug_trap(struct unit *unit, struct die_args *trap)
 	if (!(*dr6 & DR_STEP) || debugger_is_stepping())
 		return NOTIFY_DONE;
 	retire(unit, trap->regs);
+	/* At a PAUSE QEMU runs the next CPU. Real ones run side by side, and do not wait 100 ms for their turn. */
+	if (this_cpu_inc_return(steps_taken) % STEPS_PER_TURN == 0)
+		cpu_relax();
 	*dr6 &= ~DR_STEP;
 	current->thread.virtual_dr6 &= ~DR_STEP;
 	return NOTIFY_STOP;

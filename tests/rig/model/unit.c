@@ -44,16 +44,29 @@ void units_exit(void)
 
 static void raise_interrupt(struct unit *unit)
 {
-	unit->until_interrupt = 0;
+	unit->until_interrupt = unit->instructions_late = 0;
 	if (!personality.lose_interrupts)
 		irq_work_queue(&unit->interrupt);
 }
 
+static bool interrupt_is_due(const struct unit *unit)
+{
+	return unit->until_interrupt || unit->instructions_late;
+}
+
 static void reach_int_mark(struct unit *unit)
 {
-	if (personality.skid)
-		unit->until_interrupt = personality.skid;
-	else
+	if (interrupt_is_due(unit))
+		return;
+	unit->until_interrupt = personality.skid;
+	unit->instructions_late = personality.lateness;
+	if (!interrupt_is_due(unit))
+		raise_interrupt(unit);
+}
+
+void unit_count_instruction(struct unit *unit)
+{
+	if (unit->instructions_late && --unit->instructions_late == 0)
 		raise_interrupt(unit);
 }
 
@@ -135,7 +148,7 @@ size_t unit_output(struct unit *unit, const void *bytes, size_t size)
 		if (skid_ends)
 			raise_interrupt(unit);
 	}
-	if (unit->until_interrupt && !unit_is_live(unit))
+	if (interrupt_is_due(unit) && !unit_is_live(unit))
 		raise_interrupt(unit);
 	unit->until_psb -= min_t(size_t, stored, unit->until_psb);
 	return stored;
@@ -178,9 +191,10 @@ static void write_ctl(struct unit *unit, u64 value)
 
 	WARN_ONCE(was_enabled && enabled && value != unit->ctl, "pt_model: RTIT_CTL changed while tracing");
 	step_catch_up(unit);
+	feed_catch_up(unit);
 	if (was_enabled && !enabled) {
 		packets_trace_disabled(unit);
-		if (unit->until_interrupt)
+		if (interrupt_is_due(unit))
 			raise_interrupt(unit);
 	}
 	unit->ctl = value;

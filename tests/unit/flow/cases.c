@@ -2,6 +2,7 @@
 /* Small traces with a known flow, each for one thing that a decoder can get wrong. */
 #include "tests/unit/unit.h"
 
+#include <intel-pt.h>
 #include <string.h>
 
 #include "tests/unit/flow/harness.h"
@@ -81,14 +82,14 @@ static const struct seen_event *only_gap(const struct fixture *fixture, enum flo
 	return gap;
 }
 
-/* `expected` has each aside and interruption after the number of instructions before it. */
+/* `expected` has each CPU record and interruption after the number of instructions before it. */
 static void assert_events(const struct fixture *fixture, const char *expected)
 {
 	char text[512] = "";
 	VEC_FOREACH(entry, &fixture->seen.events)
-		if (entry->event.type == FLOW_EVENT_ASIDE || entry->event.type == FLOW_EVENT_INTERRUPTED)
+		if (entry->event.type == FLOW_EVENT_CPU_RECORD || entry->event.type == FLOW_EVENT_INTERRUPTED)
 			snprintf(text + strlen(text), sizeof(text) - strlen(text), "%zu %s; ",
-				 entry->after_instructions, *entry->aside ? entry->aside : "stop");
+				 entry->after_instructions, *entry->cpu_record ? entry->cpu_record : "stop");
 	assert_string_equal(text, expected);
 }
 
@@ -121,10 +122,15 @@ static void a_tip_is_never_deferred_behind_two(void **state)
 {
 	put_tip_after_two_tnts(begin(*state), 3, 1);
 	decode(*state, BRANCHES_AROUND_A_JUMP);
-	only_gap(*state, FLOW_GAP_BAD_TRACE);
+	/* No CPU writes this, so the fast engine leaves it to libipt. That reads the two TNTs as one from 2.1 on. */
+	assert_int_equal(((struct fixture *)*state)->seen.summary.libipt_segments, 1);
+	if (LIBIPT_VERSION >= 0x201)
+		ASSERT_FLOW(*state, 0, 2, 4, 6, 8);
+	else
+		only_gap(*state, FLOW_GAP_BAD_TRACE);
 }
 
-static void no_instruction_is_told_twice_at_a_psb(void **state)
+static void no_instruction_is_reported_twice_at_a_psb(void **state)
 {
 	struct encoder *out = begin(*state);
 	put_psb(out, 64, BASE + 1);
@@ -150,6 +156,127 @@ static void an_overflow_may_end_at_a_psb(void **state)
 	decode(*state, CODE(NOP, NOP, NOP, RET));
 	ASSERT_FLOW(*state, 1);
 	only_gap(*state, FLOW_GAP_OVERFLOW);
+}
+
+static void put_overflow_then_psb(struct encoder *out, uint64_t psb_ip)
+{
+	PUT(out, 0x02, 0xf3);
+	put_psb(out, 64, psb_ip);
+	put_address(out, FUP, BASE + 1);
+	put_tnt(out, 1, 1);
+	end_at(out, 4);
+}
+
+static void a_psb_may_come_before_the_fup_that_ends_an_overflow(void **state)
+{
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	put_overflow_then_psb(out, 0);
+	put_address(out, TIP_PGE, BASE);
+	put_overflow_then_psb(out, BASE + 1);
+	decode(fixture, CODE(NOP, JZ_NEXT, NOP, RET));
+	ASSERT_FLOW(fixture, 1, 3, 1, 3);
+	assert_int_equal(fixture->seen.summary.gaps, 2);
+}
+
+/* 0: call 7; nop; nop. 7: call 13; nop. 13: ret, which goes to 14 as a retpoline's does. 14: jz; ret. */
+#define RETPOLINE CODE(0xe8, 2, 0, 0, 0, NOP, NOP, 0xe8, 1, 0, 0, 0, NOP, RET, JZ_NEXT, RET)
+
+static void an_uncompressed_return_pops_the_stack_too(void **state)
+{
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	put_address(out, TIP, BASE + 14);
+	put_tnt(out, 1, 2);
+	end_at(out, 6);
+	decode(fixture, RETPOLINE);
+	ASSERT_FLOW(fixture, 0, 7, 13, 14, 16, 5);
+	assert_int_equal(fixture->seen.summary.disputed_returns, 1);
+	assert_int_equal(fixture->seen.summary.gaps + fixture->seen.summary.libipt_segments, 0);
+}
+
+static void a_return_with_nothing_left_to_pop_is_a_gap(void **state)
+{
+	struct encoder *out = begin(*state);
+	put_address(out, TIP, BASE + 13);
+	put_address(out, TIP, BASE + 13);
+	put_tnt(out, 1, 1);
+	decode(*state, RETPOLINE);
+	ASSERT_FLOW(*state, 0, 7, 13, 13, 13);
+	only_gap(*state, FLOW_GAP_BAD_TRACE);
+}
+
+static void a_jump_out_of_a_filter_needs_no_address(void **state)
+{
+	struct fixture *fixture = *state;
+	fixture->setup.address_ranges[1] = (struct trace_address_range){ 1, BASE, BASE + 5 };
+	struct encoder *out = begin(fixture);
+	PUT(out, TIP_PGD);
+	put_address(out, TIP_PGE, BASE + 4);
+	PUT(out, TIP_PGD);
+	decode(fixture, CODE(0xeb, 0, 0xeb, 2, SYSCALL, NOP, SYSCALL));
+	ASSERT_FLOW(fixture, 0, 2, 4);
+	assert_int_equal(seen_event(&fixture->seen, FLOW_EVENT_DISABLED)->event.ip, BASE + 6);
+	assert_int_equal(fixture->seen.summary.gaps + fixture->seen.summary.libipt_segments, 0);
+}
+
+/* Missing code comes back to a conditional branch at 3, by a TIP that follows `bit_count` bits. */
+static void put_tip_out_of_missing_code(struct encoder *out, unsigned bit_count)
+{
+	put_address(out, TIP, UNMAPPED);
+	put_tnt(out, 0, bit_count);
+	put_address(out, TIP, BASE + 2);
+	put_tnt(out, 0, 1);
+	put_address(out, TIP, BASE + 7);
+	end_at(out, 8);
+}
+#define BRANCH_AFTER_A_CALL CODE(CALL_RAX, NOP, JZ_NEXT, JMP_RAX, NOP, RET)
+
+static void bits_that_may_be_due_after_a_deferred_tip_are_a_gap(void **state)
+{
+	struct fixture *fixture = *state;
+	put_tip_out_of_missing_code(begin(fixture), 6);
+	decode(fixture, BRANCH_AFTER_A_CALL);
+	ASSERT_FLOW(fixture, 0, 2, 3, 7);
+	assert_int_equal(fixture->seen.summary.gaps, 2);
+}
+
+static void a_tnt_that_a_tip_forced_out_has_no_such_bits(void **state)
+{
+	put_tip_out_of_missing_code(begin(*state), 5);
+	decode(*state, BRANCH_AFTER_A_CALL);
+	ASSERT_FLOW(*state, 0, 2, 3, 5, 7);
+	only_gap(*state, FLOW_GAP_MISSING_CODE);
+}
+
+static void software_defers_no_tip(void **state)
+{
+	((struct fixture *)*state)->setup.never_defers_tips = true;
+	put_tip_out_of_missing_code(begin(*state), 6);
+	decode(*state, BRANCH_AFTER_A_CALL);
+	ASSERT_FLOW(*state, 0, 2, 3, 5, 7);
+	only_gap(*state, FLOW_GAP_MISSING_CODE);
+}
+
+static void a_trace_may_end_within_an_interrupt_in_missing_code(void **state)
+{
+	struct encoder *out = begin(*state);
+	put_address(out, TIP, UNMAPPED);
+	put_address(out, FUP, UNMAPPED + 8);
+	decode(*state, CODE(JMP_RAX));
+	ASSERT_FLOW(*state, 0);
+}
+
+static void a_header_with_two_addresses_is_invalid(void **state)
+{
+	struct encoder *out = begin(*state);
+	out->bytes.count -= 2;
+	put_address(out, FUP, BASE + 1);
+	PUT(out, 0x02, 0x23);
+	put_address(out, TIP_PGE, BASE);
+	end_at(out, 1);
+	decode(*state, CODE(NOP, NOP, RET));
+	assert_int_equal(((struct fixture *)*state)->seen.summary.libipt_segments, 1);
 }
 
 static void an_overflow_in_missing_code_is_a_gap_of_its_own(void **state)
@@ -397,6 +524,22 @@ static void time_follows_tsc_mtc_and_cyc(void **state)
 			 1000000 - 30 + 10 * 100 + 20 / 2);
 }
 
+static void an_mtc_that_repeats_its_count_is_256_periods_later(void **state)
+{
+	struct fixture *fixture = *state;
+	fixture->setup = (struct trace_pt_setup){
+		.has_time = true, .time_mult = 1, .tsc_ctc_numerator = 100, .tsc_ctc_denominator = 1, .mtc_period = 3
+	};
+	struct encoder *out = begin(fixture);
+	put_tsc(out, 1000000);
+	PUT(out, 0x02, 0x73, 0x08, 0, 0, 0, 0); /* the start of period 1 */
+	PUT(out, 0x59, 0x01, 0x59, 0x02, 0x59, 0x02);
+	put_address(out, TIP, BASE + 2);
+	end_at(out, 3);
+	decode(fixture, CODE(JMP_RAX, NOP, RET));
+	assert_int_equal(seen_event(&fixture->seen, FLOW_EVENT_INTERRUPTED)->event.time, 1000000 + 257 * 8 * 100);
+}
+
 static void a_senseless_clock_leaves_the_flow_alone(void **state)
 {
 	struct encoder *out = begin(*state);
@@ -418,9 +561,18 @@ int main(void)
 		CASE(an_interrupt_cuts_a_block),
 		CASE(a_tip_may_be_deferred_behind_one_tnt),
 		CASE(a_tip_is_never_deferred_behind_two),
-		CASE(no_instruction_is_told_twice_at_a_psb),
+		CASE(no_instruction_is_reported_twice_at_a_psb),
 		CASE(nothing_is_claimed_past_the_last_packet),
 		CASE(an_overflow_may_end_at_a_psb),
+		CASE(a_psb_may_come_before_the_fup_that_ends_an_overflow),
+		CASE(an_uncompressed_return_pops_the_stack_too),
+		CASE(a_return_with_nothing_left_to_pop_is_a_gap),
+		CASE(a_jump_out_of_a_filter_needs_no_address),
+		CASE(bits_that_may_be_due_after_a_deferred_tip_are_a_gap),
+		CASE(a_tnt_that_a_tip_forced_out_has_no_such_bits),
+		CASE(software_defers_no_tip),
+		CASE(a_trace_may_end_within_an_interrupt_in_missing_code),
+		CASE(a_header_with_two_addresses_is_invalid),
 		CASE(an_overflow_in_missing_code_is_a_gap_of_its_own),
 		CASE(a_payload_that_ends_like_a_psb_does_not_move_it),
 		CASE(decoding_resumes_at_the_next_known_address),
@@ -438,6 +590,7 @@ int main(void)
 		CASE(a_cpu_newer_than_libipt_gets_its_errata),
 		CASE(a_ptwrite_comes_after_its_instruction),
 		CASE(time_follows_tsc_mtc_and_cyc),
+		CASE(an_mtc_that_repeats_its_count_is_256_periods_later),
 		CASE(a_senseless_clock_leaves_the_flow_alone),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

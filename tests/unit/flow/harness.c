@@ -25,10 +25,15 @@ void subject_open(struct subject *subject, const struct encoder *packets, const 
 	char argument[64];
 	AUTO(closep) int trace_fd = file_with(packets->bytes.items, packets->bytes.count);
 	snprintf(argument, sizeof(argument), "/proc/self/fd/%d", trace_fd);
-	check(trace_open(argument, &subject->trace, &error), &error);
+	check(trace_open(argument, 1, &subject->trace, &error), &error);
 	check(image_store_new(&subject->store, &error), &error);
 
 	for (size_t i = 0; i < code_count; i++) {
+		if (!codes[i].bytes) {
+			snprintf(argument, sizeof(argument), "/proc/self/exe:0x%" PRIx64, codes[i].address);
+			check(image_store_add_elf(subject->store, argument, &error), &error);
+			continue;
+		}
 		AUTO(closep) int fd = file_with(codes[i].bytes, codes[i].size);
 		snprintf(argument, sizeof(argument), "/proc/self/fd/%d:0x%" PRIx64, fd, codes[i].address);
 		check(image_store_add_raw(subject->store, argument, &error), &error);
@@ -64,20 +69,27 @@ static int on_count(void *context, const struct flow_block *block, uint64_t exec
 	return 0;
 }
 
-static int on_hops(void *context, const struct flow_hop *hops, size_t count)
+static int on_target(void *context, const struct flow_block *block, uint64_t to, uint64_t count)
 {
 	struct seen *seen = context;
-	for (size_t i = 0; i < count; i++)
-		seen->hop_instructions += hops[i].instructions;
+	seen->targets += flow_block_last_ip(block) * to * count;
 	return 0;
 }
 
-static void describe(const struct flow_aside *aside, char *text, size_t size)
+static int on_transfers(void *context, const struct flow_transfer *transfers, size_t count)
 {
-	size_t used = (size_t)snprintf(text, size, "%s", aside->name);
-	for (size_t i = 0; i < aside->field_count && used < size; i++)
-		used += (size_t)snprintf(text + used, size - used, " %s=%" PRIu64, aside->fields[i].name,
-					 aside->fields[i].value);
+	struct seen *seen = context;
+	for (size_t i = 0; i < count; i++)
+		seen->transfer_instructions += transfers[i].instructions;
+	return 0;
+}
+
+static void describe(const struct flow_cpu_record *cpu_record, char *text, size_t size)
+{
+	size_t used = (size_t)snprintf(text, size, "%s", cpu_record->name);
+	for (size_t i = 0; i < cpu_record->field_count && used < size; i++)
+		used += (size_t)snprintf(text + used, size - used, " %s=%" PRIu64, cpu_record->fields[i].name,
+					 cpu_record->fields[i].value);
 }
 
 static int on_event(void *context, const struct flow_event *event)
@@ -86,8 +98,8 @@ static int on_event(void *context, const struct flow_event *event)
 	struct seen_event entry = { .event = *event, .after_instructions = seen->ips.count };
 	if (event->type == FLOW_EVENT_GAP)
 		entry.gap = *event->gap;
-	if (event->type == FLOW_EVENT_ASIDE)
-		describe(event->aside, entry.aside, sizeof(entry.aside));
+	if (event->type == FLOW_EVENT_CPU_RECORD)
+		describe(event->cpu_record, entry.cpu_record, sizeof(entry.cpu_record));
 	assert_true(VEC_PUSH(&seen->events, entry));
 	return 0;
 }
@@ -102,7 +114,8 @@ void subject_decode(const struct subject *subject, enum flow_detail detail, stru
 				  .context = ret,
 				  .blocks = on_blocks,
 				  .count = on_count,
-				  .hops = on_hops,
+				  .target = on_target,
+				  .transfers = on_transfers,
 				  .event = on_event };
 	struct ptbuf_error error;
 	check(flow_decode(subject->trace, subject->spaces, &options, &sink, &ret->summary, &error), &error);

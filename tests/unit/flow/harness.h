@@ -7,7 +7,7 @@
 #include "tests/unit/flow/encoder.h"
 
 struct code {
-	const void *bytes;
+	const void *bytes; /* NULL for the test's own executable, with its symbols */
 	size_t size;
 	uint64_t address;
 };
@@ -24,7 +24,7 @@ void subject_close(struct subject *subject);
 struct seen_event {
 	struct flow_event event;
 	struct flow_gap gap;
-	char aside[128]; /* its name and fields, as in "interrupt vector=14" */
+	char cpu_record[128]; /* its name and fields, as in "interrupt vector=14" */
 	size_t after_instructions;
 };
 
@@ -32,7 +32,8 @@ struct seen {
 	VEC(uint64_t) ips; /* at FLOW_BLOCKS */
 	uint64_t ip_sum;   /* at FLOW_COUNTS: of every instruction's address, each time that it ran */
 	uint64_t taken;    /* at FLOW_COUNTS: conditional branches */
-	uint64_t hop_instructions;
+	uint64_t targets;  /* at FLOW_COUNTS: as in struct machine_run */
+	uint64_t transfer_instructions;
 	VEC(struct seen_event) events;
 	struct flow_summary summary;
 };

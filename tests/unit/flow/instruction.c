@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "ptdecode/flow/instruction.h"
-#include "ptdecode/flow/libipt_code.h"
+#include "ptdecode/flow/libipt/code.h"
 #include "tests/unit/flow/machine.h"
 
 enum {
@@ -32,7 +32,8 @@ static void compare_with_libipt(struct pt_insn_decoder *decoder, const uint8_t *
 	union block_draft draft = { .block = { .ip = ADDRESS, .end = ADDRESS, .address_bits = address_bits } };
 	if (insn.iclass != ptic_error)
 		libipt_append_instruction(&draft.block, &insn);
-	if (draft.block.end != ADDRESS + (uint64_t)ours->size || draft.block.branch != ours->branch)
+	if (draft.block.end != ADDRESS + (uint64_t)ours->size || draft.block.branch != ours->branch ||
+	    (branch_is_direct(ours->branch) && draft.block.target != draft.block.end + (uint64_t)ours->displacement))
 		fail_msg("%02x %02x %02x %02x %02x %02x in %u-bit code: size %u and kind %u, but libipt says %u and %u",
 			 code[0], code[1], code[2], code[3], code[4], code[5], address_bits, ours->size, ours->branch,
 			 insn.size, draft.block.branch);
@@ -40,8 +41,8 @@ static void compare_with_libipt(struct pt_insn_decoder *decoder, const uint8_t *
 
 static void compare_all(uint8_t address_bits)
 {
-	static const char *const prefixes[] = { "",     "\x66",     "\x67",     "\xf2",     "\xf3",
-						"\x48", "\x66\x48", "\x48\x66", "\x2e\x41", "\x66\xf3" };
+	static const char *const prefixes[] = { "",         "\x66",     "\x67",     "\xf2",     "\xf3",    "\x48",
+						"\x66\x48", "\x48\x66", "\x2e\x41", "\x66\xf3", "\x41\x48" };
 	static const char *const escapes[] = { "",         "\x0f",         "\x0f\x38",     "\x0f\x3a",
 					       "\xc5\xf9", "\xc4\xe2\x79", "\xc4\xe3\x79", "\x62\xf1\x7d\x48" };
 

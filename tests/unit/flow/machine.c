@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "tests/unit/flow/machine.h"
 
-#include <intel-pt.h>
 #include <string.h>
 
 #include "tests/unit/unit.h"
@@ -22,7 +21,8 @@ enum kind {
 	RETURN,
 	INDIRECT_JUMP,
 	INDIRECT_CALL,
-	SYSTEM_CALL
+	SYSTEM_CALL,
+	PTWRITE,
 };
 
 /* Each means the same in 32-bit and in 64-bit code. */
@@ -46,6 +46,7 @@ static const struct pattern {
 	{ SYSTEM_CALL, 1, 2, { 0xcd, 0x80 } },
 	{ INDIRECT_JUMP, 5, 2, { 0xff, 0xe0 } },
 };
+static const struct pattern ptwrite_pattern = { PTWRITE, 0, 4, { 0xf3, 0x0f, 0xae, 0xe0 } };
 #define LAST_PATTERN (&patterns[ARRAY_LENGTH(patterns) - 1])
 
 struct machine {
@@ -62,7 +63,15 @@ struct machine {
 	unsigned address_bits;
 	bool in_transaction;
 	uint64_t tsc;
-	unsigned returns[RETURN_STACK];
+	uint8_t mtc;
+	size_t overflow_end; /* in the packets, of the last FUP that ended one */
+	struct open_call {
+		unsigned pc;
+		unsigned pushes;     /* the machine's, at the call */
+		unsigned mismatches; /* likewise */
+	} returns[RETURN_STACK];
+	unsigned pushes; /* calls and uncompressed returns */
+	unsigned mismatches;
 	unsigned return_top;
 	unsigned return_depth;
 
@@ -105,7 +114,7 @@ static const struct pattern *pick_pattern(struct machine *machine, unsigned inde
 	const struct pattern *pattern = patterns;
 	for (unsigned roll = pick(machine, 100); roll >= pattern->weight; pattern++)
 		roll -= pattern->weight;
-	return pattern;
+	return pattern == &patterns[3] && machine->features & WITH_PTWRITES ? &ptwrite_pattern : pattern;
 }
 
 /* Jumps and calls lead only forwards, so no address comes twice between two packets and each FUP is unambiguous. */
@@ -143,6 +152,13 @@ static void write_program(struct machine *machine)
 		machine->run->codes[i] = (struct code){ codes[i].bytes.items, codes[i].bytes.count, bases[i] };
 }
 
+/* A TSC and a TMA. The time is later than any that the MTCs and CYCs before can have given. */
+static void put_clock(struct machine *machine)
+{
+	put_tsc(&machine->run->packets, machine->tsc += 1 << 24);
+	PUT(&machine->run->packets, 0x02, 0x73, machine->mtc, 0, 0, 0, 0);
+}
+
 static struct encoder *before_packet(struct machine *machine)
 {
 	struct encoder *out = &machine->run->packets;
@@ -151,11 +167,13 @@ static struct encoder *before_packet(struct machine *machine)
 	else if (now_and_then(machine, WITH_TIMING, 4))
 		PUT(out, 0x0f, (uint8_t)(pick(machine, 128) << 1));
 	else if (now_and_then(machine, WITH_TIMING, 8))
-		PUT(out, 0x0f, 0x01, 0x02, 0x59, (uint8_t)pick(machine, 256));
+		PUT(out, 0x59, machine->mtc += 1 + pick(machine, 3));
+	else if (now_and_then(machine, WITH_TIMING, 16))
+		PUT(out, 0x0f, 0x01, 0x02);
 	else if (now_and_then(machine, WITH_TIMING, 8))
 		put_bytes(out, (uint8_t[20]){ 0 }, 1 + pick(machine, 20));
-	else if (now_and_then(machine, WITH_TIMING, 8))
-		put_tsc(out, machine->tsc += 1000);
+	else if (now_and_then(machine, WITH_TIMING, 16))
+		put_clock(machine);
 	return out;
 }
 
@@ -194,6 +212,11 @@ static void emit_psb(struct machine *machine, bool tracing)
 {
 	flush(machine);
 	put_psb(&machine->run->packets, machine->address_bits, tracing ? machine->program[machine->pc].ip : 0);
+	if (machine->features & WITH_TIMING) {
+		machine->run->packets.bytes.count -= 2;
+		put_clock(machine);
+		PUT(&machine->run->packets, 0x02, 0x03, (uint8_t)(20 + pick(machine, 20)), 0, 0x02, 0x23);
+	}
 	machine->return_depth = 0;
 }
 
@@ -210,17 +233,38 @@ static void resume(struct machine *machine)
 
 static void push_return(struct machine *machine, unsigned pc)
 {
-	machine->returns[machine->return_top++ % RETURN_STACK] = pc;
+	machine->returns[machine->return_top++ % RETURN_STACK] =
+		(struct open_call){ pc, ++machine->pushes, machine->mismatches };
 	machine->return_depth = MIN(machine->return_depth + 1, RETURN_STACK);
 }
 
-static void branch_indirectly(struct machine *machine)
+static void branch_indirectly(struct machine *machine, const struct slot *slot)
 {
 	uint64_t ip = go_anywhere(machine);
+	machine->run->targets += slot->ip * ip;
 	if (machine->features & WITH_DEFERRED_TIPS && machine->bit_count)
 		assert_true(VEC_PUSH(&machine->deferred, ip));
 	else
 		emit(machine, TIP, ip);
+}
+
+/* Every return takes an address off the stack, even one that then goes elsewhere. */
+static void take_return(struct machine *machine)
+{
+	bool is_compressed = machine->return_depth && pick(machine, machine->features & WITH_INTERRUPTS ? 5 : 40);
+	const struct open_call *call = &machine->returns[--machine->return_top % RETURN_STACK];
+	machine->return_depth -= machine->return_depth > 0;
+	if (!is_compressed) {
+		machine->pushes++;
+		machine->mismatches++;
+		emit(machine, TIP, go_anywhere(machine));
+		return;
+	}
+	/* An uncompressed return takes room on the fast engine's stack, so that may have lost the call. */
+	machine->run->needs_libipt |=
+		machine->mismatches > call->mismatches && machine->pushes - call->pushes >= RETURN_STACK;
+	machine->pc = call->pc;
+	emit_bit(machine, true);
 }
 
 static void execute(struct machine *machine, const struct slot *slot)
@@ -239,25 +283,27 @@ static void execute(struct machine *machine, const struct slot *slot)
 		machine->pc = slot->target;
 		break;
 	case RETURN:
-		if (!machine->return_depth || pick(machine, 40) == 0) {
-			emit(machine, TIP, go_anywhere(machine));
-			break;
-		}
-		emit_bit(machine, true);
-		machine->return_depth--;
-		machine->pc = machine->returns[--machine->return_top % RETURN_STACK];
+		take_return(machine);
 		break;
 	case INDIRECT_CALL:
 		push_return(machine, next);
-		branch_indirectly(machine);
+		branch_indirectly(machine, slot);
 		break;
 	case INDIRECT_JUMP:
-		branch_indirectly(machine);
+		branch_indirectly(machine, slot);
 		break;
 	case SYSTEM_CALL:
 		machine->pc = next;
 		emit(machine, TIP_PGD, 0);
 		resume(machine);
+		break;
+	case PTWRITE:
+		flush(machine);
+		PUT(before_packet(machine), 0x02, taken ? 0x92 : 0x12, 1, 2, 3, 4);
+		if (taken)
+			emit(machine, FUP, slot->ip);
+		machine->run->ptwrites++;
+		machine->pc = next;
 		break;
 	default:
 		machine->pc = slot->target;
@@ -268,12 +314,10 @@ static void execute(struct machine *machine, const struct slot *slot)
 static bool leave_filter(struct machine *machine, const struct slot *slot)
 {
 	enum kind kind = slot->pattern->kind;
-	if (kind == PLAIN || kind == CALL_NEXT || !now_and_then(machine, WITH_FILTER_EXITS, 40))
-		return false;
-	/* Newer libipt expects a return to such a call: see docs/decoding.md. */
-	if (LIBIPT_VERSION >= 0x202 && (kind == CALL || kind == INDIRECT_CALL))
+	if (kind == PLAIN || kind == PTWRITE || kind == CALL_NEXT || !now_and_then(machine, WITH_FILTER_EXITS, 40))
 		return false;
 	machine->run->taken += kind == CONDITIONAL;
+	machine->run->targets += kind == INDIRECT_JUMP || kind == INDIRECT_CALL ? slot->ip * OUTSIDE : 0;
 	emit(machine, TIP_PGD, kind == JUMP || kind == CALL ? machine->program[slot->target].ip : OUTSIDE);
 	go_anywhere(machine);
 	resume(machine);
@@ -305,6 +349,8 @@ static void between_instructions(struct machine *machine, unsigned psb_one_in)
 		emit(machine, TIP, go_anywhere(machine));
 	} else if (now_and_then(machine, WITH_PEBS, 100)) {
 		flush(machine);
+		/* Right after a FUP, a record cannot be given an interrupt that makes an engine stop at it. */
+		machine->run->needs_libipt |= machine->run->packets.bytes.count == machine->overflow_end;
 		PUT(before_packet(machine), 0x02, 0x63, 0x84, 0x0c, 0x04, 0x0d, 0x02, 0x82);
 		PUT(before_packet(machine), 0x02, 0xb3);
 		emit(machine, FUP, ip);
@@ -321,17 +367,26 @@ static void overflow(struct machine *machine)
 	machine->run->packets.last_ip = ~0ULL;
 	machine->run->overflows++;
 	machine->return_depth = 0;
-	emit(machine, FUP, go_anywhere(machine));
+	uint64_t ip = go_anywhere(machine);
+	if (pick(machine, 3) == 0) {
+		resume(machine);
+		return;
+	}
+	if (pick(machine, 2))
+		emit_psb(machine, false);
+	emit(machine, FUP, ip);
+	machine->overflow_end = machine->run->packets.bytes.count;
 }
 
 void machine_run(uint32_t seed, unsigned features, size_t instructions, struct machine_run *ret)
 {
-	*ret = (struct machine_run){ .needs_libipt = features & ~FAST_FEATURES };
+	*ret = (struct machine_run){ .has_time = features & WITH_TIMING,
+				     .needs_libipt = features & ALL_FEATURES & ~FAST_FEATURES };
 	struct machine machine = {
 		.random = seed * 2654435761U | 1, .features = features, .run = ret, .address_bits = 64
 	};
 	write_program(&machine);
-	unsigned psb_one_in = 20U << pick(&machine, 9);
+	unsigned psb_one_in = features & WITH_SHORT_SEGMENTS ? 60 : 20U << pick(&machine, 9);
 	emit_psb(&machine, true);
 
 	while (ret->ips.count < instructions) {
@@ -341,7 +396,8 @@ void machine_run(uint32_t seed, unsigned features, size_t instructions, struct m
 		if (leave_filter(&machine, slot))
 			continue;
 		execute(&machine, slot);
-		if (slot->pattern->kind == CONDITIONAL && now_and_then(&machine, WITH_OVERFLOWS, 300))
+		enum kind kind = slot->pattern->kind;
+		if ((kind == CONDITIONAL || kind >= RETURN) && now_and_then(&machine, WITH_OVERFLOWS, 300))
 			overflow(&machine);
 	}
 	emit(&machine, FUP, machine.program[machine.pc].ip);

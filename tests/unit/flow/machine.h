@@ -14,10 +14,12 @@ enum machine_feature {
 	WITH_32_BIT_CODE = 1 << 6,
 	WITH_PEBS = 1 << 7,
 	WITH_OVERFLOWS = 1 << 8,
-	WITH_TRANSACTIONS = 1 << 9,
+	WITH_PTWRITES = 1 << 9,
+	WITH_TRANSACTIONS = 1 << 10,
+	WITH_SHORT_SEGMENTS = 1 << 11, /* without it, their length goes by the seed */
 
 	/* The fast engine hands the others to libipt. */
-	FAST_FEATURES = WITH_OVERFLOWS - 1,
+	FAST_FEATURES = WITH_TRANSACTIONS - 1,
 	ALL_FEATURES = 2 * WITH_TRANSACTIONS - 1,
 };
 
@@ -25,9 +27,12 @@ struct machine_run {
 	struct code codes[2]; /* two mappings, with direct branches between them */
 	struct encoder packets;
 	VEC(uint64_t) ips;
-	uint64_t taken; /* conditional branches */
+	uint64_t taken;   /* conditional branches */
+	uint64_t targets; /* the sum, over indirect jumps and calls, of the branch's address times its target */
 	uint64_t overflows;
 	uint64_t records; /* of PEBS */
+	uint64_t ptwrites;
+	bool has_time;
 	bool needs_libipt;
 };
 

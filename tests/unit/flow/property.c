@@ -1,45 +1,24 @@
 /* SPDX-License-Identifier: MIT */
-/* Generated programs and traces: both engines must give the path that the model took. PTD_SEEDS sets how many. */
+/* Generated programs and traces: both engines must give the path that the model took. */
 #include "tests/unit/unit.h"
 
-#include "tests/unit/flow/machine.h"
+#include "tests/unit/flow/seeds.h"
 
-enum {
-	DEFAULT_SEEDS = 60,
-	INSTRUCTIONS = 6000
-};
-
-static uint32_t seed_count(void)
-{
-	const char *text = getenv("PTD_SEEDS");
-	return text ? (uint32_t)strtoul(text, NULL, 10) : DEFAULT_SEEDS;
-}
-
-static unsigned features_of(uint32_t seed, unsigned allowed)
-{
-	return seed * 2654435761U >> 12 & allowed;
-}
-
-static void open_run(struct subject *subject, const struct machine_run *run)
-{
-	subject_open(subject, &run->packets, run->codes, ARRAY_LENGTH(run->codes));
-	struct trace_pt_setup *setup = trace_pt_setup(subject->trace);
-	setup->has_time = true;
-	setup->time_mult = 1;
-}
-
-static void check_detail(const struct subject *subject, const struct machine_run *run, enum flow_detail detail,
-			 uint32_t seed)
+/* Returns the number of segments. */
+static uint64_t check_detail(const struct subject *subject, const struct machine_run *run, enum flow_detail detail,
+			     uint32_t seed)
 {
 	struct seen seen;
-	subject_decode(subject, detail, (struct flow_options){ .jobs = 1 + seed % 3, .portable = seed % 4 == 0 },
-		       &seen);
+	subject_decode(subject, detail, options_of(seed), &seen);
 	if (seen.summary.instructions != run->ips.count || seen.summary.gaps != run->overflows)
 		fail_msg("seed %u: %zu instructions and %zu gaps", seed, seen.summary.instructions, seen.summary.gaps);
 
-	uint64_t records = 0;
-	VEC_FOREACH(entry, &seen.events)
-		records += entry->event.type == FLOW_EVENT_ASIDE;
+	uint64_t records = 0, ptwrites = 0;
+	VEC_FOREACH(entry, &seen.events) {
+		records += entry->event.type == FLOW_EVENT_CPU_RECORD;
+		ptwrites += entry->event.type == FLOW_EVENT_PTWRITE;
+	}
+	assert_int_equal(ptwrites, run->ptwrites);
 	assert_int_equal(records, run->records);
 
 	uint64_t ip_sum = 0;
@@ -49,14 +28,16 @@ static void check_detail(const struct subject *subject, const struct machine_run
 		assert_int_equal(seen.ips.count, run->ips.count);
 		assert_memory_equal(seen.ips.items, run->ips.items, run->ips.count * sizeof(uint64_t));
 	} else if (detail == FLOW_CALLS) {
-		assert_int_equal(seen.hop_instructions, run->ips.count);
+		assert_int_equal(seen.transfer_instructions, run->ips.count);
 	} else if (detail == FLOW_COUNTS) {
 		assert_int_equal(seen.ip_sum, ip_sum);
 		assert_int_equal(seen.taken, run->taken);
+		assert_int_equal(seen.targets, run->targets);
 	}
 	if (!run->needs_libipt && seen.summary.libipt_segments)
 		fail_msg("seed %u: the fast engine gave up", seed);
 	seen_free(&seen);
+	return seen.summary.segments;
 }
 
 static void check_seeds(unsigned allowed)
@@ -78,9 +59,54 @@ static void the_fast_engine_follows_the_model_unaided(void **state UNUSED)
 	check_seeds(FAST_FEATURES);
 }
 
-static void both_engines_follow_the_model_through_overflows_and_transactions(void **state UNUSED)
+static void both_engines_follow_the_model_through_transactions(void **state UNUSED)
 {
 	check_seeds(ALL_FEATURES);
+}
+
+/* Hundreds of segments in one batch fill every lane, of each kind and with each width of vectors. */
+static void the_fast_engine_follows_it_with_all_lanes_busy(void **state UNUSED)
+{
+	static const unsigned kinds[] = { 0, WITH_FILTER_EXITS,
+					  WITH_LONG_TNT | WITH_DEFERRED_TIPS | WITH_FILTER_EXITS };
+	uint64_t full_runs = 0;
+	for (uint32_t seed = 1; seed <= seed_count(); seed++) {
+		struct machine_run run;
+		struct subject subject;
+		machine_run(seed, kinds[seed % ARRAY_LENGTH(kinds)] | WITH_SHORT_SEGMENTS, 4 * INSTRUCTIONS, &run);
+		open_run(&subject, &run);
+		full_runs += check_detail(&subject, &run, seed % 2 ? FLOW_TOTALS : FLOW_COUNTS, seed) > 256;
+		subject_close(&subject);
+		machine_run_free(&run);
+	}
+	assert_true(full_runs >= seed_count() / 2);
+}
+
+/* The second mapping has no code. Verification compares the gaps, and all between them, with libipt's. */
+static void the_fast_engine_passes_missing_code_as_libipt_does(void **state UNUSED)
+{
+	struct flow_summary all = { 0 };
+	for (uint32_t seed = 1; seed <= seed_count(); seed++) {
+		/* With the others, a gap may end in a way that is left to libipt. */
+		unsigned usual = WITH_LONG_TNT | WITH_INTERRUPTS | WITH_TIMING | WITH_OVERFLOWS;
+		bool is_usual = seed % 2;
+		struct machine_run run;
+		struct subject subject;
+		machine_run(seed, features_of(seed, is_usual ? usual : FAST_FEATURES), INSTRUCTIONS, &run);
+		open_with_codes(&subject, &run, 1);
+		trace_pt_setup(subject.trace)->never_defers_tips = is_usual && seed % 4 == 1;
+
+		struct seen seen;
+		subject_decode(&subject, seed / 4 % (FLOW_BLOCKS + 1), options_of(seed), &seen);
+		all.gaps += seen.summary.gaps;
+		all.segments += is_usual ? seen.summary.segments : 0;
+		all.libipt_segments += is_usual ? seen.summary.libipt_segments : 0;
+		seen_free(&seen);
+		subject_close(&subject);
+		machine_run_free(&run);
+	}
+	assert_true(all.gaps >= 10 * seed_count());
+	assert_in_range(all.libipt_segments, 0, all.segments / 10);
 }
 
 /* There is no right answer here, only the same one. */
@@ -104,8 +130,8 @@ static void the_engines_agree_on_corrupt_traces(void **state UNUSED)
 
 		struct subject subject;
 		struct seen seen;
-		open_run(&subject, &run);
-		subject_decode(&subject, seed % (FLOW_BLOCKS + 1), (struct flow_options){ .jobs = 1 }, &seen);
+		open_with_codes(&subject, &run, seed % 3 ? 2 : 1);
+		subject_decode(&subject, seed % (FLOW_BLOCKS + 1), options_of(seed), &seen);
 		gaps += seen.summary.gaps;
 		seen_free(&seen);
 		subject_close(&subject);
@@ -114,94 +140,14 @@ static void the_engines_agree_on_corrupt_traces(void **state UNUSED)
 	assert_true(gaps >= seed_count());
 }
 
-/* A stack of return addresses, and a digest of what it held at each hop that is not routine and at each event. */
-struct open_calls {
-	VEC(uint64_t) returns;
-	uint64_t instructions;
-	uint64_t digest;
-	uint64_t hops;
-};
-
-static bool is_routine(const struct flow_hop *hop)
-{
-	return hop->from->branch == FLOW_RETURN || (hop->from->branch != FLOW_FAR && hop->to % 16);
-}
-
-static void mix(struct open_calls *calls, uint64_t value)
-{
-	calls->digest = calls->digest * 1000003 + value;
-}
-
-static int digest_stack(void *context, const struct flow_event *event UNUSED)
-{
-	struct open_calls *calls = context;
-	mix(calls, calls->instructions);
-	VEC_FOREACH(address, &calls->returns)
-		mix(calls, *address);
-	return 0;
-}
-
-static int follow_calls(void *context, const struct flow_hop *hops, size_t count)
-{
-	struct open_calls *calls = context;
-	calls->hops += count;
-	for (const struct flow_hop *hop = hops; hop < hops + count; hop++) {
-		enum flow_branch branch = hop->branched ? hop->from->branch : FLOW_NO_BRANCH;
-		calls->instructions += hop->instructions;
-		if (branch == FLOW_CALL || branch == FLOW_INDIRECT_CALL)
-			assert_true(VEC_PUSH(&calls->returns, hop->from->end));
-		else if (branch != FLOW_RETURN && calls->returns.count)
-			*VEC_LAST(&calls->returns) += hop->to << 32; /* a jump leaves its mark on the frame */
-		else if (calls->returns.count && (uint32_t)*VEC_LAST(&calls->returns) == hop->to)
-			calls->returns.count--;
-		else
-			mix(calls, hop->to);
-		if (hop->to && !is_routine(hop))
-			digest_stack(calls, NULL);
-	}
-	return 0;
-}
-
-static struct open_calls open_calls_of(const struct subject *subject, flow_hop_test *test)
-{
-	struct open_calls calls = { 0 };
-	struct flow_sink sink = {
-		.detail = FLOW_CALLS, .is_routine = test, .context = &calls, .hops = follow_calls, .event = digest_stack
-	};
-	struct flow_summary summary;
-	struct ptbuf_error error;
-	assert_int_equal(flow_decode(subject->trace, subject->spaces, &(struct flow_options){ .jobs = 1 }, &sink,
-				     &summary, &error),
-			 0);
-	VEC_FREE(&calls.returns);
-	return calls;
-}
-
-static void leaving_out_routine_calls_keeps_the_open_ones(void **state UNUSED)
-{
-	uint64_t left_out = 0;
-	for (uint32_t seed = 1; seed <= seed_count(); seed++) {
-		struct machine_run run;
-		struct subject subject;
-		machine_run(seed, features_of(seed, FAST_FEATURES), 8 * INSTRUCTIONS, &run);
-		open_run(&subject, &run);
-		struct open_calls whole = open_calls_of(&subject, NULL), skimmed = open_calls_of(&subject, is_routine);
-		if (skimmed.digest != whole.digest || skimmed.instructions != run.ips.count)
-			fail_msg("seed %u: the open calls differ", seed);
-		left_out += whole.hops - skimmed.hops;
-		subject_close(&subject);
-		machine_run_free(&run);
-	}
-	assert_true(left_out >= seed_count());
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_fast_engine_follows_the_model_unaided),
-		cmocka_unit_test(both_engines_follow_the_model_through_overflows_and_transactions),
+		cmocka_unit_test(both_engines_follow_the_model_through_transactions),
+		cmocka_unit_test(the_fast_engine_follows_it_with_all_lanes_busy),
+		cmocka_unit_test(the_fast_engine_passes_missing_code_as_libipt_does),
 		cmocka_unit_test(the_engines_agree_on_corrupt_traces),
-		cmocka_unit_test(leaving_out_routine_calls_keeps_the_open_ones),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,0 @@
-/* SPDX-License-Identifier: MIT */
-#pragma once
-
-#include <stdint.h>
-
-/* A line of a source file on this machine, printable, with tabs as spaces. NULL when it cannot be had. Free it. */
-char *source_text(const char *path, uint32_t line);
