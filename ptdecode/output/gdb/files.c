@@ -12,6 +12,11 @@
 #define NO_SUCH_FILE "F-1,2"
 #define BAD_DESCRIPTOR "F-1,9"
 
+enum {
+	FIRST_READ_SIZE = 2048,
+	MAX_READ_SIZE = MAX_PACKET / 4,
+};
+
 static void write_xml_text(FILE *out, const char *text)
 {
 	for (; *text; text++)
@@ -151,7 +156,7 @@ int answer_file_open(struct gdb_server *server, const char *arguments)
 	char path[PATH_MAX];
 	take_hex_text(&arguments, path, sizeof(path));
 	const struct elf_file *file = loaded_open(server->files, resolve_path(server, path));
-	if (file && !VEC_PUSH(&server->open_files, file))
+	if (file && !VEC_PUSH(&server->open_files, (struct open_file){ .file = file }))
 		return -ENOMEM;
 	if (file)
 		reply_text(&server->link, "F%zx", server->open_files.count - 1);
@@ -160,6 +165,7 @@ int answer_file_open(struct gdb_server *server, const char *arguments)
 	return 0;
 }
 
+/* gdb asks for a whole packet even for one header, and is slow to take it. So replies grow only as it reads on. */
 int answer_file_read(struct gdb_server *server, const char *arguments)
 {
 	uint64_t descriptor = take_number(&arguments), size = take_number(&arguments), offset = take_number(&arguments);
@@ -167,8 +173,12 @@ int answer_file_read(struct gdb_server *server, const char *arguments)
 		reply_text(&server->link, BAD_DESCRIPTOR);
 		return 0;
 	}
+	struct open_file *open = &server->open_files.items[descriptor];
+	open->run_start = offset == open->run_end ? open->run_start : offset;
+	uint64_t most = MIN(FIRST_READ_SIZE + (offset - open->run_start), (uint64_t)MAX_READ_SIZE);
 	const uint8_t *bytes = NULL;
-	size = loaded_read_file(server->open_files.items[descriptor], offset, MIN(size, MAX_PACKET / 4U), &bytes);
+	size = loaded_read_file(open->file, offset, MIN(size, most), &bytes);
+	open->run_end = offset + size;
 	reply_text(&server->link, "F%" PRIx64 ";", size);
 	reply_binary(&server->link, bytes, size);
 	return 0;

@@ -14,6 +14,11 @@ struct real_thread {
 	frame_anchors anchors;
 };
 
+struct open_file {
+	const struct elf_file *file;
+	uint64_t run_start, run_end; /* the offsets that gdb has last read without a seek */
+};
+
 struct gdb_server {
 	struct gdb_link link;
 	struct replay replay;
@@ -34,7 +39,7 @@ struct gdb_server {
 	bool hides_return_values; /* gdb was told to */
 
 	const loaded_files *files; /* as gdb knows them */
-	VEC(const struct elf_file *) open_files;
+	VEC(struct open_file) open_files;
 };
 
 /* Raw traces have no thread ids, and gdb needs one above zero. */
