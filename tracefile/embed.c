@@ -219,11 +219,10 @@ struct image_output {
 	FILE *stream; /* if it is not NULL, each record moves on there at once */
 };
 
-static int pass_on(const struct image_output *out)
+static void pass_on(const struct image_output *out)
 {
 	if (out->stream)
 		fwrite(out->records->bytes.items, 1, TAKE_AND_SET(out->records->bytes.count, 0), out->stream);
-	return 0;
 }
 
 static int add_ranges(const struct image_output *out, uint64_t offset, const uint8_t *bytes, size_t size)
@@ -233,7 +232,8 @@ static int add_ranges(const struct image_output *out, uint64_t offset, const uin
 		struct trace_record_image_range range = { .image_id = out->image_id,
 							  .file_offset = offset + done,
 							  .size = MIN(size - done, TRACE_RANGE_MAX) };
-		r = add_range(out->compressor, out->records, range, bytes + done) ?: pass_on(out);
+		r = add_range(out->compressor, out->records, range, bytes + done);
+		pass_on(out);
 	}
 	return r;
 }
@@ -249,7 +249,8 @@ static int add_records(const struct selection *selection, struct trace_records *
 	AUTO(ZSTD_freeCCtxp) ZSTD_CCtx *compressor = ZSTD_createCCtx();
 	const struct trace_record_image *image = &selection->image;
 	const struct image_output out = { image->image_id, compressor, records, stream };
-	int r = trace_records_add_private(records, TRACE_RECORD_IMAGE, image, sizeof(*image), NULL, 0) ?: pass_on(&out);
+	int r = trace_records_add_private(records, TRACE_RECORD_IMAGE, image, sizeof(*image), NULL, 0);
+	pass_on(&out);
 	VEC_FOREACH(extent, &selection->extents)
 		r = r ?: add_ranges(&out, extent->start, selection->bytes + extent->start, extent->end - extent->start);
 	return r ?: add_ranges(&out, selection->size, selection->split_dwarf.items, selection->split_dwarf.count);

@@ -236,8 +236,7 @@ static int select_whole_calls(void *context, struct call_stack *stack, const str
 
 struct whole_call_observer selector_whole_call_observer(struct selector *selector, struct whole_call_observer wanted)
 {
-	const struct call_selection *selection = &selector->selection;
-	if (selection->function || selection->depth || selection->min_ns || selection->from_time)
+	if (selection_needs_every_frame(&selector->selection))
 		return (struct whole_call_observer){ 0 };
 	if (wanted.form && !wanted.calls) {
 		wanted.context = selector;

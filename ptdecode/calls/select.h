@@ -18,6 +18,12 @@ struct call_selection {
 	bool weighs_instructions;
 };
 
+/* Whether the selection has to see each call on a stack, and so cannot take whole calls. */
+static inline bool selection_needs_every_frame(const struct call_selection *selection)
+{
+	return selection->function || selection->depth || selection->min_ns || selection->from_time;
+}
+
 struct selector {
 	struct call_selection selection;
 	struct call_observer observer;

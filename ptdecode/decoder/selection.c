@@ -142,9 +142,8 @@ static int decode_sampled_calls(struct decoder *decoder, const struct call_pass_
 
 bool decoder_counts_with_calls(const struct decoder *decoder)
 {
-	const struct call_selection *calls = &decoder->options->calls;
 	const struct flow_options *flow = &decoder->options->flow;
-	return !calls->function && !calls->depth && !calls->min_ns && !flow->from_time && !flow->verify &&
+	return !selection_needs_every_frame(&decoder->options->calls) && !flow->from_time && !flow->verify &&
 	       !decoder_is_sampled(decoder) && trace_is_complete(decoder->trace);
 }
 

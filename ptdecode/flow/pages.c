@@ -49,7 +49,7 @@ void pages_back_heap(void)
 	char *end = sbrk(0);
 	void *volatile block = malloc(HUGE_PAGE_SIZE);
 	free(block);
-	madvise(end, (size_t)((char *)sbrk(0) - end), MADV_HUGEPAGE);
+	pages_prefer_huge(end, (size_t)((char *)sbrk(0) - end));
 }
 
 void *arena_alloc(struct arena *arena, size_t size)

@@ -34,6 +34,12 @@ static inline uint64_t block_limit(const struct flow_block *block)
 	return function_end > block->ip && function_end < block->mapping->end ? function_end : block->mapping->end;
 }
 
+/* For an address within `mapping`, which has the function. */
+static inline bool function_holds(const struct function *function, const struct mapping *mapping, uint64_t ip)
+{
+	return ip - mapping->bias - function->start < function->end - function->start;
+}
+
 static inline uint64_t block_checksum(const struct flow_block *block, bool taken)
 {
 	uint64_t mixed = (block->ip * GOLDEN_RATIO_64 + 2 * block->end + taken) * GOLDEN_RATIO_64;

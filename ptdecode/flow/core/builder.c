@@ -338,7 +338,7 @@ bool transfer_describe(struct flow_transfer *ret, struct flow_block *block, enum
 		mapping = to ? space_find(space, to) : NULL;
 	if (!mapping || (block->branch == FLOW_RETURN && outcome == BRANCHED))
 		function = NULL;
-	else if (mapping != block->mapping || to - mapping->bias - function->start >= function->end - function->start)
+	else if (mapping != block->mapping || !function_holds(function, mapping, to))
 		function = next ? next->function : mapping_function(mapping, to);
 
 	*ret = (struct flow_transfer){

@@ -168,7 +168,7 @@ static const struct function *function_at(struct region *region, uint64_t ip)
 {
 	const struct mapping *mapping = region->key.mapping;
 	const struct function *last = region->last_function;
-	if (last && ip - mapping->bias - last->start < last->end - last->start)
+	if (last && function_holds(last, mapping, ip))
 		return last;
 	return region->last_function = mapping_function(mapping, ip);
 }
@@ -231,8 +231,7 @@ bool graph_scan(const struct graph *graph, node_id id, uint64_t stop_ip, struct 
 static bool is_in_function(const struct flow_block *block, uint64_t ip)
 {
 	const struct mapping *mapping = block->mapping;
-	return ip >= mapping->start && ip < mapping->end &&
-	       ip - mapping->bias - block->function->start < block->function->end - block->function->start;
+	return ip >= mapping->start && ip < mapping->end && function_holds(block->function, mapping, ip);
 }
 
 /* For node_links.stays. */
