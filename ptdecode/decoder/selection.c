@@ -23,6 +23,7 @@ static int find_outer_frames(struct decoder *decoder, struct stacks **ret)
 	whole.from_time = whole.to_time = 0;
 	struct flow_sink sink = stacks_sink(*ret, false);
 	sink.run = stop_once_all_began;
+	sink.stops_soon = true;
 	sink.is_skippable = stacks_transfer_is_skippable;
 	return decoder_extra_pass(decoder, &whole, &sink);
 }

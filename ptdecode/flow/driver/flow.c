@@ -15,6 +15,7 @@ enum {
 	/* Each job warms caches of its own, so more than this rarely pay unless asked for. */
 	MAX_DEFAULT_JOBS = 8,
 	MAX_JOBS = 256,
+	FEW_SEGMENTS = 8,
 };
 
 struct decode_driver {
@@ -83,6 +84,12 @@ static bool is_full(const struct decode_driver *driver, const struct segment_bat
 	size_t most = starts_small ? MIN(driver->batched_segments + 1, MAX_BATCH_SEGMENTS / 4) : MAX_BATCH_SEGMENTS;
 	return batch->count == most || batch->bytes >= (is_ordered ? 16 : 8) * enough ||
 	       (batch->bytes >= enough && batch->count >= 2 * FAST_ENGINE_LANES);
+}
+
+/* Until it is clear that the sink wants more, no other job is worth starting. */
+static bool may_stop_at_once(const struct decode_driver *driver)
+{
+	return driver->delivery.sink->stops_soon && driver->batched_segments < FEW_SEGMENTS;
 }
 
 /* As splitter_next(). */
@@ -197,7 +204,7 @@ static int decode_available(struct decode_driver *driver, bool *ret_past_selecti
 			if (r < 0)
 				return r;
 			*ret_past_selection = r == FLOW_STOP;
-			if (!batch->count)
+			if (!batch->count || may_stop_at_once(driver))
 				break;
 		}
 

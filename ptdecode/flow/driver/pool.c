@@ -46,13 +46,13 @@ struct worker_pool {
 };
 
 /*
- * With several jobs, each gathers the whole calls of its own results, and passes on only a copy of those. The large
- * lists that they were made from stay with it, in its processor's cache. One job leaves the gathering until a result is
+ * Each further job gathers the whole calls of its own results, and passes on only a copy of those. The large lists that
+ * they were made from stay with it, in its processor's cache. The calling thread leaves the gathering until a result is
  * used.
  */
-static bool gathers_calls(const struct worker_pool *pool)
+static bool gathers_calls(const struct pool_worker *worker)
 {
-	return pool->jobs > 1 && pool->plan->call_form;
+	return worker != worker->pool->workers && worker->pool->plan->call_form;
 }
 
 static int lend_logs(struct pool_worker *worker, struct segment_result **results, size_t count)
@@ -95,7 +95,7 @@ static void decode_batch(struct pool_worker *worker, struct segment_batch *batch
 	if (!count)
 		return;
 
-	bool gathers = gathers_calls(worker->pool);
+	bool gathers = gathers_calls(worker);
 	batch->status = (gathers ? lend_logs(worker, results, count) : 0)
 				?: segment_decoder_run(worker->decoder, results, count);
 	for (size_t i = 0; i < count && worker->verifier && !batch->status; i++) {
