@@ -40,9 +40,10 @@ void pages_prefer_huge(void *memory, size_t size)
 void pages_back_heap(void)
 {
 	enum {
-		HEAP_SIZE = 16 * HUGE_PAGE_SIZE
+		HEAP_SIZE = 64 * HUGE_PAGE_SIZE
 	};
-	mallopt(M_MMAP_THRESHOLD, HEAP_SIZE / 2);
+	mallopt(M_ARENA_MAX, 1);
+	mallopt(M_MMAP_THRESHOLD, HEAP_SIZE / 8);
 	mallopt(M_TOP_PAD, HEAP_SIZE);
 
 	/* This allocation makes the heap grow by M_TOP_PAD, which it keeps after the free(). */

@@ -16,7 +16,7 @@ void pages_free(void *pages, size_t size);
 /* Asks for huge pages in memory from malloc() that has not been touched yet. */
 void pages_prefer_huge(void *memory, size_t size);
 
-/* For the start of a program: has the next megabytes of malloc() come from huge pages too. */
+/* For the start of a program: has the next megabytes of malloc(), in every thread, come from huge pages too. */
 void pages_back_heap(void);
 
 /* Hands out pieces that are all freed together. All zeroes is an empty one. */

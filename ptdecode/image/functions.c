@@ -10,6 +10,10 @@
 #include "ptdecode/image/lines.h"
 #include "ptdecode/input/search.h"
 
+enum {
+	PREFETCH_DISTANCE = 16
+};
+
 struct named_function {
 	struct function public;
 	_Atomic uint8_t role_note;
@@ -169,6 +173,8 @@ static int join_cold_parts(struct function_table *table)
 {
 	VEC(struct cold_part) parts = { 0 };
 	VEC_FOREACH(symbol, &table->symbols.list) {
+		/* The names are not in the order of the addresses. */
+		__builtin_prefetch(symbol[MIN(VEC_LAST(&table->symbols.list) - symbol, PREFETCH_DISTANCE)].name);
 		const char *suffix = symbol->kind == SYMBOL_SIZED ? part_suffix(symbol->name) : NULL;
 		if (suffix && !VEC_PUSH(&parts, (struct cold_part){ symbol, suffix - symbol->name, NULL })) {
 			VEC_FREE(&parts);

@@ -45,7 +45,7 @@ void builder_begin(struct result_builder *builder, const struct plan *plan, stru
 		   struct segment_result *out)
 {
 	result_clear(out);
-	out->store = block_store_ref(store);
+	out->store = plan->detail == FLOW_TOTALS ? NULL : block_store_ref(store);
 
 	const struct segment *segment = &out->segment;
 	builder->pending_counts.count = 0;

@@ -25,13 +25,6 @@ void result_release(struct segment_result *result)
 	segment_release(&result->segment);
 }
 
-void result_swap_log(struct segment_result *a, struct segment_result *b)
-{
-	a->steps = TAKE_AND_SET(b->steps, a->steps);
-	a->ranges = TAKE_AND_SET(b->ranges, a->ranges);
-	a->marks = TAKE_AND_SET(b->marks, a->marks);
-}
-
 /* Many results are under way at once, so none keeps much more room than it now needs. */
 static bool copy_items(void *items_pointer, size_t *capacity, const void *from, size_t count, size_t item_size)
 {

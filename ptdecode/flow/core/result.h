@@ -46,7 +46,7 @@ struct result_calls {
 
 struct segment_result {
 	struct segment segment;
-	struct block_store *store; /* a reference */
+	struct block_store *store; /* a reference; NULL at FLOW_TOTALS */
 
 	VEC(struct result_run) runs;
 	VEC(struct result_event) events;
@@ -91,9 +91,6 @@ void result_clear(struct segment_result *result);
 
 /* Releases the segment and the block store, and keeps the memory for the next segment. */
 void result_release(struct segment_result *result);
-
-/* Exchanges the steps, ranges and marks of two results. */
-void result_swap_log(struct segment_result *a, struct segment_result *b);
 
 /* Replaces the runs, events, transfers and calls of `to` by copies. False when memory ran out. */
 bool result_copy_flow(struct segment_result *to, const struct segment_result *from);

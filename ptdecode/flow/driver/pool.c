@@ -6,10 +6,9 @@
 
 #include "ptdecode/flow/driver/segment_decoder.h"
 #include "ptdecode/flow/driver/verify.h"
-#include "ptdecode/flow/fast/fast.h"
 
 enum {
-	BATCHES_PER_JOB = 3
+	BATCHES_PER_JOB = 2
 };
 
 struct pool_worker {
@@ -17,13 +16,14 @@ struct pool_worker {
 	struct segment_decoder *decoder;
 	struct verifier *verifier;
 	struct fast_resolver *resolver;
-	VEC(struct segment_result *) spares; /* for each result of a batch: they lend their memory */
+	struct segment_result *scratch; /* its large lists stay in this worker's processor cache */
 	pthread_t thread;
 };
 
 struct batch_slot {
 	struct segment_batch batch;
-	bool done;
+	bool done; /* decoded, and no worker has it */
+	bool was_gathered;
 };
 
 struct worker_pool {
@@ -45,44 +45,25 @@ struct worker_pool {
 	struct pool_worker workers[];
 };
 
-/*
- * Each further job gathers the whole calls of its own results, and passes on only a copy of those. The large lists that
- * they were made from stay with it, in its processor's cache. The calling thread leaves the gathering until a result is
- * used.
- */
-static bool gathers_calls(const struct pool_worker *worker)
-{
-	return worker != worker->pool->workers && worker->pool->plan->call_form;
-}
-
-static int lend_logs(struct pool_worker *worker, struct segment_result **results, size_t count)
-{
-	while (worker->spares.count < count) {
-		struct segment_result *spare = calloc(1, sizeof(*spare));
-		if (!spare || !VEC_PUSH(&worker->spares, spare)) {
-			free(spare);
-			return -ENOMEM;
-		}
-	}
-	for (size_t i = 0; i < count; i++)
-		result_swap_log(results[i], worker->spares.items[i]);
-	return 0;
-}
-
-static int gather_calls(struct pool_worker *worker, struct segment_result *result, struct segment_result *lender)
+static int gather_calls(struct pool_worker *worker, struct segment_result *result)
 {
 	const struct plan *plan = worker->pool->plan;
 	if (!fast_needs_resolving(result, plan))
 		return 0;
-	struct segment_result *scratch = worker->spares.items[0];
+	worker->scratch = worker->scratch ?: calloc(1, sizeof(*worker->scratch));
 	worker->resolver = worker->resolver ?: fast_resolver_new();
-	if (!worker->resolver || !fast_resolve(worker->resolver, result, plan, scratch)) {
+	if (!worker->scratch || !worker->resolver || !fast_resolve(worker->resolver, result, plan, worker->scratch)) {
 		fast_resolver_free(TAKE(worker->resolver));
 		return -ENOMEM;
 	}
 	result->steps.count = result->ranges.count = result->marks.count = 0;
-	result_swap_log(result, lender);
-	return result_copy_flow(result, scratch) ? 0 : -ENOMEM;
+	return result_copy_flow(result, worker->scratch) ? 0 : -ENOMEM;
+}
+
+static void gather_batch(struct pool_worker *worker, struct segment_batch *batch)
+{
+	for (size_t i = 0; i < batch->count && !batch->status; i++)
+		batch->status = gather_calls(worker, batch->results[i]);
 }
 
 static void decode_batch(struct pool_worker *worker, struct segment_batch *batch)
@@ -95,9 +76,7 @@ static void decode_batch(struct pool_worker *worker, struct segment_batch *batch
 	if (!count)
 		return;
 
-	bool gathers = gathers_calls(worker);
-	batch->status = (gathers ? lend_logs(worker, results, count) : 0)
-				?: segment_decoder_run(worker->decoder, results, count);
+	batch->status = segment_decoder_run(worker->decoder, results, count);
 	for (size_t i = 0; i < count && worker->verifier && !batch->status; i++) {
 		int r = verifier_check(worker->verifier, results[i],
 				       batch->differences ? NULL : &batch->first_difference);
@@ -105,22 +84,37 @@ static void decode_batch(struct pool_worker *worker, struct segment_batch *batch
 			batch->status = r;
 		batch->differences += r > 0;
 	}
-	for (size_t i = 0; i < count && gathers && !batch->status; i++)
-		batch->status = gather_calls(worker, results[i], worker->spares.items[i]);
 	if (segment_decoder_is_nearly_full(worker->decoder))
 		batch->counted_blocks = segment_decoder_take_blocks(worker->decoder);
 }
 
-/* With the lock held: decodes a batch if one is waiting. */
+/* The decoded batch that will be collected last, of those whose whole calls have yet to be gathered; or NULL. */
+static struct batch_slot *slot_to_gather(struct worker_pool *pool)
+{
+	for (size_t i = pool->started; pool->plan->call_form && i-- > pool->collected;) {
+		struct batch_slot *slot = &pool->slots[i % pool->slot_count];
+		if (slot->done && !slot->was_gathered)
+			return slot;
+	}
+	return NULL;
+}
+
+/*
+ * With the lock held: decodes a batch if one is waiting, or else gathers the whole calls of one. Gathering comes second
+ * because the calling thread can do it as it delivers, with no copy, and has then less need to warm caches of its own.
+ */
 static bool work(struct pool_worker *worker)
 {
 	struct worker_pool *pool = worker->pool;
-	if (pool->started == pool->submitted)
+	bool gathers = pool->started == pool->submitted;
+	struct batch_slot *slot = gathers ? slot_to_gather(pool) : &pool->slots[pool->started++ % pool->slot_count];
+	if (!slot)
 		return false;
 
-	struct batch_slot *slot = &pool->slots[pool->started++ % pool->slot_count];
+	slot->done = false;
+	slot->was_gathered = gathers;
 	pthread_mutex_unlock(&pool->lock);
-	decode_batch(worker, &slot->batch);
+	(gathers ? gather_batch : decode_batch)(worker, &slot->batch);
 	pthread_mutex_lock(&pool->lock);
 	slot->done = true;
 	pthread_cond_signal(&pool->work_done);
@@ -186,9 +180,7 @@ void pool_free(struct worker_pool *pool)
 		segment_decoder_free(pool->workers[i].decoder);
 		verifier_free(pool->workers[i].verifier);
 		fast_resolver_free(pool->workers[i].resolver);
-		VEC_FOREACH(spare, &pool->workers[i].spares)
-			result_free(*spare);
-		VEC_FREE(&pool->workers[i].spares);
+		result_free(pool->workers[i].scratch);
 	}
 	free(pool->slots);
 	free(pool);
@@ -222,8 +214,8 @@ struct segment_batch *pool_collect(struct worker_pool *pool)
 	if (pool->collected == pool->submitted)
 		return NULL;
 
-	struct batch_slot *slot = &pool->slots[pool->collected++ % pool->slot_count];
 	pthread_mutex_lock(&pool->lock);
+	struct batch_slot *slot = &pool->slots[pool->collected++ % pool->slot_count];
 	while (!slot->done)
 		if (!work(&pool->workers[0]))
 			pthread_cond_wait(&pool->work_done, &pool->lock);

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A thread pool that decodes batches of segments, and gives them back in the order in which they came. The calling
- * thread is one of the workers: it decodes whenever it would otherwise wait, so one job needs no other thread.
+ * thread is one of the workers: it decodes whenever it would otherwise wait, so one job needs no other thread. A worker
+ * with nothing to decode gathers the whole calls of a batch; the results of any other are left for fast_resolve().
  */
 #pragma once
 
-#include "ptdecode/flow/core/plan.h"
-#include "ptdecode/flow/core/result.h"
+#include "ptdecode/flow/fast/fast.h"
 
 enum {
-	MAX_BATCH_SEGMENTS = 1024 /* lanes stand idle at the end of each batch */
+	MAX_BATCH_SEGMENTS = FAST_ENGINE_MAX_SEGMENTS /* lanes stand idle at the end of each batch */
 };
 
 struct segment_batch {

@@ -10,12 +10,11 @@ enum {
 	FEW_NODES = 50,
 };
 
-/* Gives the long segments first, so that few lanes are still busy when the others have run out of work. */
+/* Has the long segments first, so that few lanes are still busy when the others have run out of work. */
 struct segment_queue {
-	struct segment_result *const *results;
+	struct segment_result *results[FAST_ENGINE_MAX_SEGMENTS];
 	size_t count;
-	size_t long_size; /* the least that counts as long */
-	size_t looked_at; /* it goes through them twice */
+	size_t next;
 };
 
 struct fast_engine {
@@ -84,24 +83,38 @@ bool fast_engine_is_nearly_full(const struct fast_engine *engine)
 	       cache->asid_count > MAX_ASID / 2 || cache->counted_steps > UINT32_MAX / 2;
 }
 
-static struct segment_queue queue_of(struct segment_result *const *results, size_t count)
+static void fill_queue(struct segment_queue *queue, struct segment_result *const *results, size_t count)
 {
 	size_t bytes = 0;
 	for (size_t i = 0; i < count; i++)
 		bytes += results[i]->segment.size;
-	return (struct segment_queue){ results, count, (bytes + bytes / 16) / MAX(count, 1), 0 };
+	size_t long_size = (bytes + bytes / 16) / MAX(count, 1), long_count = 0;
+	for (size_t i = 0; i < count; i++)
+		long_count += results[i]->segment.size >= long_size;
+
+	size_t places[2] = { long_count, 0 };
+	for (size_t i = 0; i < count; i++)
+		queue->results[places[results[i]->segment.size >= long_size]++] = results[i];
+	queue->count = count;
+	queue->next = 0;
 }
 
-/* NULL after the last. */
+static void prefetch_bytes(const void *bytes, size_t size)
+{
+	for (size_t offset = 0; offset < size; offset += CACHE_LINE)
+		__builtin_prefetch((const char *)bytes + offset);
+}
+
+/* NULL after the last. A batch outgrows the processor's cache, so this starts to load what the next ones begin with. */
 static struct segment_result *queue_next(struct segment_queue *queue)
 {
-	while (queue->looked_at < 2 * queue->count) {
-		bool wants_long = queue->looked_at < queue->count;
-		struct segment_result *result = queue->results[queue->looked_at++ - (wants_long ? 0 : queue->count)];
-		if ((result->segment.size >= queue->long_size) == wants_long)
-			return result;
+	if (queue->next + 2 < queue->count) {
+		const struct segment_result *following = queue->results[queue->next + 1];
+		prefetch_bytes(queue->results[queue->next + 2], sizeof(*following));
+		prefetch_bytes(following->segment.bytes, MIN(following->segment.size, 8 * CACHE_LINE));
+		__builtin_prefetch(following->runs.items);
 	}
-	return NULL;
+	return queue->next < queue->count ? queue->results[queue->next++] : NULL;
 }
 
 static void start_lane(struct fast_engine *engine, struct simd_lane *lane, struct segment_result *result,
@@ -200,7 +213,7 @@ static size_t most_lanes(const struct fast_cache *cache)
 void fast_engine_decode(struct fast_engine *engine, struct segment_result *const *results, size_t count)
 {
 	struct simd_lane *lanes = engine->lanes;
-	engine->queue = queue_of(results, count);
+	fill_queue(&engine->queue, results, count);
 	size_t busy = 0;
 	do {
 		for (size_t i = 0; i < busy; i++)

@@ -11,7 +11,8 @@
 #include "ptdecode/flow/core/result.h"
 
 enum {
-	FAST_ENGINE_LANES = 32 /* it decodes segments side by side, and is slow when given fewer than this */
+	FAST_ENGINE_LANES = 32,          /* it decodes segments side by side, and is slow when given fewer than this */
+	FAST_ENGINE_MAX_SEGMENTS = 1024, /* in one call */
 };
 
 struct fast_engine;
