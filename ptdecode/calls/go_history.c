@@ -174,7 +174,8 @@ static void solve_start(struct solver *solver, uint32_t thread, struct go_turn *
 	outer = outer ?: append_shared(solver, &candidates.outer) ?: append_only_callers(solver);
 	turn->start = go_stack_make(history, solver->process, &solver->places, outer);
 
-	bool is_sure = solver->process->saw_main_start && !solver->lost_some &&
+	/* If no waiting goroutine fits, this one stopped unseen, and so its callers were not noted either. */
+	bool is_sure = candidates.count && solver->process->saw_main_start && !solver->lost_some &&
 		       (history->unsure_from == UINT64_MAX || turn->latest_start < history->unsure_from);
 	turn->certain = is_sure ? UINT32_MAX : seen;
 

@@ -151,14 +151,33 @@ static void end_turn(struct stacks *stacks, size_t top)
 	add_event(stacks, noted, true);
 }
 
+/* The frame of mcall or morestack, among the `depth` innermost, that has a goroutine's frames beneath it; or 0. */
+static size_t find_leaving_frame(const struct stacks *stacks, size_t depth)
+{
+	const frame_list *frames = frames_of(stacks);
+	for (size_t i = frames->count - 1; i > FIRST_FRAME && frames->count - i <= depth; i--)
+		if (frames->items[i].role == ROLE_GO_LEAVE)
+			return i;
+	return 0;
+}
+
+/*
+ * For where a thread's trace breaks off. It may have given its goroutine away and not yet reached the scheduler:
+ * after a system call, a thread that finds no processor free sleeps in between.
+ */
+static void break_off_turn(struct stacks *stacks)
+{
+	size_t top = find_leaving_frame(stacks, SIZE_MAX);
+	if (top)
+		end_turn(stacks, top);
+	close_start(stacks, NULL);
+}
+
 void go_enter_scheduler(struct stacks *stacks)
 {
 	const frame_list *frames = frames_of(stacks);
-	size_t first = frames->count - 1;
-	while (first > FIRST_FRAME && frames->count - first < MAX_SCHEDULER_DEPTH &&
-	       frames->items[first].role != ROLE_GO_LEAVE)
-		first--;
-	if (first <= FIRST_FRAME || frames->items[first].role != ROLE_GO_LEAVE)
+	size_t first = find_leaving_frame(stacks, MAX_SCHEDULER_DEPTH);
+	if (!first)
 		return;
 	end_turn(stacks, first);
 
@@ -257,7 +276,7 @@ void go_note_event(struct stacks *stacks, const struct flow_event *event)
 		event->type == FLOW_EVENT_GAP && !(event->gap->cause == FLOW_GAP_MISSING_CODE && event->gap->reason);
 	if (is_gap || (event->type == FLOW_EVENT_DISABLED && thread->stop == STOP_NONE)) {
 		stacks->go_history->unsure_from = MIN(stacks->go_history->unsure_from, thread->stack.time);
-		close_start(stacks, NULL);
+		break_off_turn(stacks);
 	}
 }
 
@@ -272,7 +291,7 @@ int stacks_complete_go_history(struct stacks *stacks)
 	VEC_FOREACH(thread, &stacks->threads) {
 		stacks->current = *thread;
 		if (*thread)
-			close_start(stacks, NULL);
+			break_off_turn(stacks);
 	}
 	if (!stacks_saw_all_begin(stacks))
 		history->unsure_from = 0;

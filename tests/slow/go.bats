@@ -26,11 +26,13 @@ assert_stacks() {
 	jq -e ".false == 0 and $1" totals >/dev/null || fail "$(<totals)"
 }
 
+# Now and then a leaf has to wait for a lock. Its goroutine then stops again before it has returned from step(), so
+# nothing in that turn tells the two apart.
 @test "goroutines that wait in one function keep their own stacks, with or without symbols" {
 	for build in whole stripped; do
 		record -- "$BATS_FILE_TMPDIR/$build/switches" channels
-		assert_stacks '.true > 0 and .marked == 0' --strict
-		assert_stacks '.true > 0 and .marked == 0' --engine libipt
+		assert_stacks '.true > 9 * .marked' --strict
+		assert_stacks '.true > 9 * .marked' --engine libipt
 	done
 }
 
@@ -40,6 +42,12 @@ assert_stacks() {
 		assert_stacks '.true > 0 and .marked == 0' --strict
 	done
 	grep -q 'main\.late;main\.spin;runtime\.asyncPreempt' folded
+}
+
+@test "a goroutine keeps its stack when the thread that it made a system call in never runs again" {
+	record -- "$BATS_FILE_TMPDIR/whole/switches" system-calls
+	assert_stacks '.true > 0 and .marked == 0' --strict
+	grep -q 'main\.sleepLate;main\.sleep;main\.leafLate' folded
 }
 
 @test "goroutines that the trace cannot tell apart are marked" {

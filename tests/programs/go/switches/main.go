@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"syscall"
 	"time"
 
 	"example.com/programs/oracle"
@@ -155,8 +156,37 @@ func preemption() {
 	late(interrupted)
 }
 
+// The sleep costs this goroutine its processor, so it goes on in another thread. The one that it slept in goes idle
+// without reaching the scheduler, and after the last sleep nothing wakes it.
+//
+//go:noinline
+func sleep(leaf func()) {
+	for left := syscall.NsecToTimespec(int64(50 * time.Millisecond)); syscall.Nanosleep(&left, &left) != nil; {
+	}
+	leaf()
+	runtime.Gosched()
+}
+
+//go:noinline
+func sleepEarly() { sleep(leafEarly) }
+
+//go:noinline
+func sleepLate() { sleep(leafLate) }
+
+func systemCalls() {
+	runtime.GOMAXPROCS(1)
+	go func() {
+		for {
+			runtime.Gosched()
+		}
+	}()
+	sleepEarly()
+	sleepLate()
+}
+
 func main() {
 	map[string]func(){
 		"channels": channels, "twins": twins, "growth": growth, "recovery": recovery, "preemption": preemption,
+		"system-calls": systemCalls,
 	}[os.Args[1]]()
 }
