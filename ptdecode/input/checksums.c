@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "ptdecode/input/checksums.h"
 
-#include <pthread.h>
-
 #include "base/cleanup.h"
 #include "base/macro.h"
+#include "base/thread.h"
 #include "base/vec.h"
 #include "ptdecode/input/search.h"
 #include "tracefile/crc32c.h"
@@ -89,7 +88,7 @@ struct checksum_jobs *checksum_jobs_start(struct cursor file, unsigned jobs)
 		*part = (struct checked_part){ .file = file,
 					       .start = i * all->part_bytes,
 					       .end = (i + 1) * all->part_bytes };
-		part->is_running = pthread_create(&part->thread, NULL, check_part, part) == 0;
+		part->is_running = thread_start_on_other_cpu(&part->thread, check_part, part);
 	}
 	return all;
 }

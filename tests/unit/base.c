@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/proc.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "base/units.h"
 
 static void sizes_read_as_people_type_them(void **state UNUSED)
@@ -123,6 +124,29 @@ static void mappings_keep_their_paths_whole(void **state UNUSED)
 	assert_false(proc_maps_next(&maps, &mapping));
 }
 
+static void *wait_for_lock(void *lock)
+{
+	pthread_mutex_lock(lock);
+	pthread_mutex_unlock(lock);
+	return lock;
+}
+
+static void a_thread_that_starts_elsewhere_may_then_use_every_cpu(void **state UNUSED)
+{
+	pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	pthread_t thread;
+	cpu_set_t ours, its;
+	void *result;
+	pthread_mutex_lock(&lock);
+	assert_true(thread_start_on_other_cpu(&thread, wait_for_lock, &lock));
+	assert_int_equal(pthread_getaffinity_np(pthread_self(), sizeof(ours), &ours), 0);
+	assert_int_equal(pthread_getaffinity_np(thread, sizeof(its), &its), 0);
+	pthread_mutex_unlock(&lock);
+	pthread_join(thread, &result);
+	assert_ptr_equal(result, &lock);
+	assert_true(CPU_EQUAL(&ours, &its));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -134,6 +158,7 @@ int main(void)
 		cmocka_unit_test(figures_are_formatted_for_reading),
 		cmocka_unit_test(control_bytes_become_text),
 		cmocka_unit_test(json_that_lacks_a_part_has_no_text),
+		cmocka_unit_test(a_thread_that_starts_elsewhere_may_then_use_every_cpu),
 		IN_SCRATCH(mappings_keep_their_paths_whole),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
