@@ -10,13 +10,28 @@ static int stop_once_all_began(void *stacks, const struct flow_run *run)
 	return stacks_saw_all_begin(stacks) ? FLOW_STOP : stacks_run(stacks, run);
 }
 
+/* Whether the trace starts with a program's first instruction. That takes no decoding, unlike stop_once_all_began(). */
+static bool starts_with_launch(struct decoder *decoder)
+{
+	struct flow_run run;
+	uint64_t ip = decoder->options->flow.tid ? 0 : flow_find_start(decoder->trace, decoder->spaces, &run);
+	const struct mapping *mapping = ip ? space_find(run.space, ip) : NULL;
+	if (!mapping || !mapping_has_entry_point(mapping, ip))
+		return false;
+
+	AUTO(stacks_freep) struct stacks *stacks = stacks_new(decoder->trace, NULL);
+	struct flow_event enabled = { .type = FLOW_EVENT_ENABLED, .time = run.time, .ip = ip };
+	return stacks && stacks_run(stacks, &run) == 0 && stacks_event(stacks, &enabled) == 0 &&
+	       stacks_saw_all_begin(stacks);
+}
+
 /* A trace that starts in mid-run shows its outer frames only when they are returned to. An extra pass finds them. */
 static int find_outer_frames(struct decoder *decoder, struct stacks **ret)
 {
 	*ret = decoder_new_stacks(decoder, NULL);
 	if (!*ret)
 		return -ENOMEM;
-	if (!trace_is_complete(decoder->trace))
+	if (!trace_is_complete(decoder->trace) || starts_with_launch(decoder))
 		return 0;
 
 	struct flow_options whole = decoder->options->flow;

@@ -2,9 +2,9 @@
 /*
  * Turns a trace into what ran. This is the interface of flow/ and the folders in it; driver/ implements it.
  *
- * A sink asks for the least detail that it needs. All its callbacks run on the calling thread, and return 0, FLOW_STOP
- * to end the decode early, or a negative errno, which flow_decode() returns. What a sink sees, apart from counts, is
- * the same for every number of jobs. Threads take turns in time order; each turn is a run.
+ * A sink asks for the least detail that it needs. Its callbacks run one after another, on any of the decode's threads.
+ * They return 0, FLOW_STOP to end the decode early, or a negative errno, which flow_decode() returns. What a sink sees,
+ * apart from counts, is the same for every number of jobs. Traced threads take turns in time order; each turn is a run.
  */
 #pragma once
 
@@ -379,3 +379,9 @@ struct flow_summary {
 /* Decodes to the end of the trace, following a live one as it grows. May be called again on the same trace. */
 int flow_decode(struct trace *trace, struct spaces *spaces, const struct flow_options *options,
 		const struct flow_sink *sink, struct flow_summary *ret_summary, struct ptbuf_error *error);
+
+/*
+ * Decodes nothing, and returns the address at which the flow of the first segment starts, with its run but for the
+ * count of instructions. 0 when the first packets do not tell.
+ */
+uint64_t flow_find_start(struct trace *trace, const struct spaces *spaces, struct flow_run *ret_run);

@@ -21,6 +21,8 @@ void *pages_alloc(size_t size)
 		munmap(mapped, lead);
 	munmap(mapped + lead + size, HUGE_PAGE_SIZE - lead);
 	madvise(mapped + lead, size, MADV_HUGEPAGE);
+	/* A page that is read before it is written takes two faults, and the second interrupts every other thread. */
+	*(volatile char *)(mapped + lead) = 0;
 	return mapped + lead;
 }
 

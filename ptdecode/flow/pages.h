@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Zeroed memory for the engines' big tables, in huge pages where the kernel has them: most decodes are short and
- * cold, and would otherwise spend their time on page faults and TLB misses. Untouched pages cost nothing.
+ * cold, and would otherwise spend their time on page faults and TLB misses. Untouched pages but the first cost
+ * nothing.
  */
 #pragma once
 

@@ -55,9 +55,9 @@ static int read_symbol_table(struct image *image, linker_symbol_list *symbols)
 int image_linker_symbols(struct image *image, linker_symbol_list *symbols)
 {
 	image_file(image);
-	pthread_mutex_lock(&image->store->lock);
+	pthread_mutex_lock(image->lock);
 	int r = read_symbol_table(image, symbols);
-	pthread_mutex_unlock(&image->store->lock);
+	pthread_mutex_unlock(image->lock);
 
 	/* Variables take part in the ranking too. */
 	size_t functions = 0;

@@ -216,9 +216,10 @@ static struct function_table *build_table(struct image *image)
 	table->starts = reallocarray(NULL, table->functions.count, sizeof(*table->starts));
 	if (!table->starts)
 		return NULL;
+	uint32_t next_index = atomic_fetch_add(&image->store->function_count, table->functions.count);
 	VEC_FOREACH(function, &table->functions) {
 		table->starts[function - table->functions.items] = function->public.start;
-		function->public.index = image->store->function_count++;
+		function->public.index = next_index++;
 		if (function->public.index < MAX_LISTED_FUNCTIONS)
 			image->store->functions[function->public.index] = &function->public;
 		function->public.image = image;
@@ -237,10 +238,10 @@ const struct function *image_function(struct image *image, uint64_t address)
 	struct function_table *table = atomic_load_explicit(&image->functions, memory_order_acquire);
 	if (UNLIKELY(!table)) {
 		image_file(image);
-		pthread_mutex_lock(&image->store->lock);
+		pthread_mutex_lock(image->lock);
 		table = image->functions ?: build_table(image);
 		atomic_store_explicit(&image->functions, table, memory_order_release);
-		pthread_mutex_unlock(&image->store->lock);
+		pthread_mutex_unlock(image->lock);
 	}
 	return table ? find(table, address) : NULL;
 }

@@ -16,11 +16,11 @@ static bool has_go_code(struct image *image)
 	const struct elf_file *file = image_file(image);
 	if (!file || !file->elf)
 		return false;
-	pthread_mutex_lock(&image->store->lock);
+	pthread_mutex_lock(image->lock);
 	struct elf_view view = elf_file_view(file);
 	GElf_Shdr header;
 	bool is_go = view_find_section(&view, ".go.buildinfo", &header);
-	pthread_mutex_unlock(&image->store->lock);
+	pthread_mutex_unlock(image->lock);
 	return is_go;
 }
 

@@ -41,7 +41,9 @@ struct image *image_new(struct image_store *store, enum image_kind kind, const c
 				 .recorded_path = strdup(path),
 				 .path = store_text(store, "%s", path),
 				 .given_range = WHOLE_FILE,
-				 .named_by = image };
+				 .named_by = image,
+				 .lock = &store->lock,
+				 .own_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
 	return image->recorded_path ? image : NULL;
 }
 
@@ -181,6 +183,14 @@ const struct mapping *image_mapping(struct image *image, uint64_t start, uint64_
 	return &mapping->public;
 }
 
+static bool may_use_given_file(const struct image *image)
+{
+	VEC_FOREACH(given, &image->store->given)
+		if (given_file_is_for(given, image, NULL))
+			return true;
+	return false;
+}
+
 void image_locate(struct image *image)
 {
 	pthread_mutex_lock(&image->store->lock);
@@ -190,6 +200,8 @@ void image_locate(struct image *image)
 			set_build_id(image, &image->file->build_id);
 		for (struct interned_mapping *mapping = image->mappings; mapping; mapping = mapping->older)
 			set_bias(&mapping->public);
+		if (!image->borrows_file && !may_use_given_file(image))
+			image->lock = &image->own_lock;
 		atomic_store_explicit(&image->located, true, memory_order_release);
 	}
 	pthread_mutex_unlock(&image->store->lock);
@@ -205,6 +217,12 @@ size_t mapping_code(const struct mapping *mapping, uint64_t address, const uint8
 	/* A mapping of generated code may end inside an instruction, whose other bytes its image has. */
 	uint64_t beyond = mapping->image->kind == IMAGE_GENERATED ? LONGEST_INSTRUCTION : 0;
 	return MIN(size, mapping->end - address + beyond);
+}
+
+bool mapping_has_entry_point(const struct mapping *mapping, uint64_t address)
+{
+	const struct elf_file *file = image_file(mapping->image);
+	return file && file->elf && address - mapping->bias == file->header.e_entry;
 }
 
 size_t image_code(struct image *image, uint64_t address, const uint8_t **ret_bytes)

@@ -2,7 +2,7 @@
 /*
  * Private to ptdecode/image and its pack/. An image starts as the path and build id that a trace names. Its file is
  * looked for when its code is first needed, and its symbols and its DWARF are each read on first use. The store's lock
- * covers all three, and every use of libelf.
+ * covers the search for files. An image's lock covers the reading of them, and is taken first.
  */
 #pragma once
 
@@ -74,6 +74,8 @@ struct image {
 	struct file_range given_range; /* of a --raw; else the whole file */
 
 	atomic_bool located;
+	pthread_mutex_t *lock; /* once located: `own_lock`, or the store's where other images may read the same files */
+	pthread_mutex_t own_lock;
 	struct elf_file *file; /* NULL when it is missing */
 	bool borrows_file;     /* `file` belongs to a given_file's image */
 	const char *missing_reason;
@@ -114,7 +116,7 @@ struct image_store {
 	VEC(struct packed_debug_file) packed_debug_files;
 	char *symfs;
 	char *buildid_dir;
-	uint32_t function_count;
+	_Atomic uint32_t function_count;
 	const struct function **functions; /* by index, MAX_LISTED_FUNCTIONS; mapped, so that it never moves */
 	struct interned_text *texts;
 	VEC(const char *) notes;
@@ -161,7 +163,7 @@ static inline struct elf_file *image_file(struct image *image)
 	return image->file;
 }
 
-/* locate.c. Call these with the store's lock held. locate_code() sets `file` or `missing_reason`. */
+/* locate.c. The first needs the store's lock, and sets `file` or `missing_reason`. The next two need the image's. */
 void locate_code(struct image *image);
 /* The image's own file if that has the section, else a separate debug file that does, else NULL. */
 struct elf_file *locate_section(struct image *image, const char *section);

@@ -202,14 +202,14 @@ static Dwarf_Die *functions_of(struct source_index *index, struct compilation_un
 	struct image_store *store = index->image->store;
 	const char *name = TAKE_AND_SET(unit->looked_for_split, true) ? NULL : split_unit_name(&unit->die);
 	if (name) {
-		pthread_mutex_lock(&store->lock);
+		pthread_mutex_lock(index->image->lock);
 		if (!split_unit_open(&index->finder, &unit->die, &unit->split, &unit->split_die) &&
 		    !TAKE_AND_SET(index->told_of_split_unit, true))
 			store_note(store, store_text(store,
 						     "inlined frames of %s are missing: put the %s of the same build, "
 						     "or a .dwp file, beside it",
 						     index->image->path, name));
-		pthread_mutex_unlock(&store->lock);
+		pthread_mutex_unlock(index->image->lock);
 	}
 	return unit->split_die.addr ? &unit->split_die : &unit->die;
 }
@@ -224,10 +224,10 @@ static struct source_index *get_index(struct image *image)
 		return NULL;
 	index->image = image;
 	image_file(image);
-	pthread_mutex_lock(&image->store->lock);
+	pthread_mutex_lock(image->lock);
 	if (read_units(index) < 0)
 		source_index_free(TAKE(index));
-	pthread_mutex_unlock(&image->store->lock);
+	pthread_mutex_unlock(image->lock);
 	return image->source = index;
 }
 

@@ -264,13 +264,15 @@ struct elf_file *locate_section(struct image *image, const char *section)
 	    has_section(search.found, section))
 		return search.found;
 	search.found = NULL;
+
+	pthread_mutex_lock(&image->store->lock);
 	if (search.id->size)
 		try_system_path(&search, "", image_plain_path(image).text);
 	search.refusal = NULL;
-
 	try_build_id(&search);
 	try_debug_link(&search);
 	try_debuginfod(&search);
+	pthread_mutex_unlock(&image->store->lock);
 	if (!search.found && search.refusal)
 		store_note(image->store,
 			   store_text(image->store, "no debug file for %s; %s", image->path, search.refusal));
@@ -282,11 +284,13 @@ struct elf_file *locate_shared_dwarf(struct image *image, const struct elf_file 
 {
 	struct file_search search = { .image = image, .id = id, .section = ".debug_str" };
 	const char *beside = user->path ?: image->recorded_path;
+	pthread_mutex_lock(&image->store->lock);
 	if (*path == '/')
 		try_system_path(&search, "", path);
 	else
 		try_path(&search, "%.*s%s", (int)(basename(beside) - beside), beside, path);
 	try_build_id(&search);
 	try_debuginfod(&search);
+	pthread_mutex_unlock(&image->store->lock);
 	return keep(&search);
 }

@@ -64,6 +64,9 @@ const struct mapping *space_find(const struct space *space, uint64_t address);
  */
 size_t mapping_code(const struct mapping *mapping, uint64_t address, const uint8_t **ret_bytes);
 
+/* Whether the ELF header of the mapped file names this address as the entry point. */
+bool mapping_has_entry_point(const struct mapping *mapping, uint64_t address);
+
 /* Printable. */
 const char *image_path(const struct image *image);
 

@@ -25,7 +25,16 @@ record_bounds() {
 	same_by_both_engines calls
 }
 
-@test "so are returns that are not compressed, wherever they go" {
+@test "without fine times, the line of a call is the same at every depth and for every length of name" {
+	ptctl record --source soft -e intel_pt//u -o trace.bin -- "$(program call-lines.c -O2)"
+	same_by_both_engines calls
+	same_by_both_engines calls
+	assert_equal "$(grep -c ' f (tail call)$' expected)" 1101
+	assert_equal "$(grep -Ec ' (name_of_thirty_two_characters___){64}$' expected)" 1101
+	grep -q ' \[1100\] descend$' expected
+}
+
+@test "returns that are not compressed are as on a stack, wherever they go" {
 	record_bounds intel_pt/noretcomp,mtc/u
 	same_by_both_engines folded
 	grep -q ';main;be_jumped_to ' expected

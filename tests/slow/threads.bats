@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# The threaded code under ThreadSanitizer: ptdecode's crew, and the threads on which ptd writes traces.
+# The threaded code under ThreadSanitizer: ptdecode's jobs, and the threads on which ptd writes traces.
 load ../cli/soft
 
 setup_file() {
@@ -41,7 +41,7 @@ assert_no_races() {
 
 @test "ptdecode's threads do not race while their caches still grow" {
 	record -e intel_pt/psb_period=0/u -- /usr/bin/python3 -I -S -c pass
-	for format in calls branches report; do
+	for format in calls branches report folded perfetto html; do
 		ptdecode trace.bin -j 4 --strict --format $format >/dev/null
 	done
 	assert_no_races

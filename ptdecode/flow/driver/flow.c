@@ -16,6 +16,8 @@ enum {
 	MAX_DEFAULT_JOBS = 8,
 	MAX_JOBS = 256,
 	FEW_SEGMENTS = 8,
+	ORDERED_BATCHES_PER_JOB = 2,
+	STARTING_SEGMENTS = 4 * FAST_ENGINE_LANES,
 };
 
 struct decode_driver {
@@ -28,6 +30,8 @@ struct decode_driver {
 	uint64_t batched_segments;
 	uint64_t listed_segments; /* how many have been taken from the cache */
 	bool notes_segments;      /* in the cache, for later passes */
+	bool is_past_selection;
+	unsigned jobs;
 };
 
 const char *flow_gap_cause_name(enum flow_gap_cause cause)
@@ -86,12 +90,6 @@ static bool is_full(const struct decode_driver *driver, const struct segment_bat
 	       (batch->bytes >= enough && batch->count >= 2 * FAST_ENGINE_LANES);
 }
 
-/* Until it is clear that the sink wants more, no other job is worth starting. */
-static bool may_stop_at_once(const struct decode_driver *driver)
-{
-	return driver->delivery.sink->stops_soon && driver->batched_segments < FEW_SEGMENTS;
-}
-
 /* As splitter_next(). */
 static int next_segment(struct decode_driver *driver, struct segment *ret)
 {
@@ -115,18 +113,19 @@ static int next_segment(struct decode_driver *driver, struct segment *ret)
 	return 1;
 }
 
-static int fill_batch(struct decode_driver *driver, struct segment_batch *batch)
+static int add_segments(struct decode_driver *driver, struct segment_batch *batch)
 {
 	const struct flow_options *options = &driver->plan.options;
-	while (!is_full(driver, batch)) {
+	while (!driver->is_past_selection && !is_full(driver, batch)) {
 		struct segment segment;
 		int r = next_segment(driver, &segment);
 		if (r <= 0)
 			return r;
 
 		AUTO(freep) uint8_t *copy = segment.copy;
-		if (is_past_selection(options, &segment))
-			return FLOW_STOP;
+		driver->is_past_selection = is_past_selection(options, &segment);
+		if (driver->is_past_selection)
+			return 0;
 		if (!is_selected(options, &segment)) {
 			driver->done_bytes += segment.size;
 			continue;
@@ -147,6 +146,21 @@ static int fill_batch(struct decode_driver *driver, struct segment_batch *batch)
 	return 0;
 }
 
+static int fill_batch(void *context, struct segment_batch *batch, size_t under_way)
+{
+	struct decode_driver *driver = context;
+	/* Until it is clear that the sink wants more, no other job is worth starting. */
+	if (under_way && driver->delivery.sink->stops_soon && driver->batched_segments < FEW_SEGMENTS)
+		return 0;
+	/* Ordered results are large, so few should wait. But the first batches are small, and one waits for symbols. */
+	if (plan_is_ordered(&driver->plan) && under_way >= ORDERED_BATCHES_PER_JOB * driver->jobs &&
+	    driver->batched_segments >= STARTING_SEGMENTS)
+		return 0;
+	int r = add_segments(driver, batch);
+	driver->batched_segments += batch->count;
+	return r;
+}
+
 static int report_counts(const struct decode_driver *driver, struct block_store *store)
 {
 	int r = store && plan_wants_counts(&driver->plan) ? block_store_report_counts(store, driver->delivery.sink) : 0;
@@ -154,7 +168,7 @@ static int report_counts(const struct decode_driver *driver, struct block_store 
 	return r;
 }
 
-static int deliver_batch(struct decode_driver *driver, struct segment_batch *batch)
+static int deliver_results(struct decode_driver *driver, struct segment_batch *batch)
 {
 	struct flow_summary *summary = &driver->delivery.summary;
 	if (batch->differences && !summary->differences)
@@ -188,45 +202,32 @@ static int report_progress(const struct decode_driver *driver)
 		       : 0;
 }
 
+static int deliver_batch(void *driver, struct segment_batch *batch)
+{
+	return deliver_results(driver, batch) ?: report_progress(driver);
+}
+
 /* Decodes all that has been read of the trace. */
-static int decode_available(struct decode_driver *driver, bool *ret_past_selection)
+static int decode_available(struct decode_driver *driver)
 {
 	const struct flow_options *options = &driver->plan.options;
 	int r = options->segments ? cache_index_segments(options->cache, &driver->plan)
 				  : splitter_refresh(driver->splitter, plan_is_ordered(&driver->plan));
-	while (!r) {
-		struct segment_batch *batch;
-		while (!*ret_past_selection && (batch = pool_next_batch(driver->pool))) {
-			r = fill_batch(driver, batch);
-			driver->batched_segments += batch->count;
-			if (batch->count)
-				pool_submit(driver->pool);
-			if (r < 0)
-				return r;
-			*ret_past_selection = r == FLOW_STOP;
-			if (!batch->count || may_stop_at_once(driver))
-				break;
-		}
-
-		batch = pool_collect(driver->pool);
-		if (!batch)
-			return delivery_flush(&driver->delivery) ?: report_progress(driver);
-		r = deliver_batch(driver, batch) ?: report_progress(driver);
-	}
-	return r;
+	if (!r)
+		r = pool_run(driver->pool, &(struct pool_callbacks){ driver, fill_batch, deliver_batch });
+	return r ?: delivery_flush(&driver->delivery) ?: report_progress(driver);
 }
 
 static int decode_all(struct decode_driver *driver, struct trace *trace, struct spaces *spaces,
 		      struct ptbuf_error *error)
 {
-	bool past_selection = false;
-	int r = decode_available(driver, &past_selection);
-	while (!r && !past_selection && !trace_is_complete(trace)) {
+	int r = decode_available(driver);
+	while (!r && !driver->is_past_selection && !trace_is_complete(trace)) {
 		r = trace_read_more(trace, error);
 		if (r >= 0)
 			r = spaces_update(spaces, error);
 		if (r >= 0)
-			r = decode_available(driver, &past_selection);
+			r = decode_available(driver);
 	}
 
 	bool stays_warm = driver->plan.options.cache && !plan_wants_counts(&driver->plan);
@@ -245,13 +246,14 @@ int flow_decode(struct trace *trace, struct spaces *spaces, const struct flow_op
 		driver.delivery.kept = cache_start_keeping(options->cache, &driver.plan);
 	else if (options->cache && !driver.plan.counts_with_calls)
 		driver.kept = cache_kept_for(options->cache, &driver.plan);
-	unsigned jobs = flow_job_count(options);
+	driver.jobs = flow_job_count(options);
 	driver.notes_segments =
 		options->cache && !options->cache->has_all_segments && !options->segments && trace_is_complete(trace);
 
 	/* One look at a range of segments is not worth the warm engines that it might displace. */
 	bool shares_pool = options->cache && (options->segments || !options->segment_count);
-	driver.pool = shares_pool ? cache_take_pool(options->cache, &driver.plan, jobs) : pool_new(&driver.plan, jobs);
+	driver.pool = shares_pool ? cache_take_pool(options->cache, &driver.plan, driver.jobs)
+				  : pool_new(&driver.plan, driver.jobs);
 
 	int r = driver.splitter && driver.pool ? decode_all(&driver, trace, spaces, error) : -ENOMEM;
 	*ret_summary = driver.delivery.summary;

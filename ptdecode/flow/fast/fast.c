@@ -3,6 +3,7 @@
 #include "ptdecode/flow/fast/fast.h"
 
 #include "ptdecode/flow/fast/lane.h"
+#include "ptdecode/flow/pages.h"
 
 enum {
 	/* Segments are alike, so each starts as the kind that an earlier one needed. One in so many finds out. */
@@ -30,7 +31,7 @@ struct fast_engine {
 
 struct fast_engine *fast_engine_new(const struct plan *plan)
 {
-	struct fast_engine *engine = calloc(1, sizeof(*engine));
+	struct fast_engine *engine = pages_alloc(sizeof(*engine));
 	if (!engine)
 		return NULL;
 	engine->plan = plan;
@@ -52,7 +53,7 @@ void fast_engine_free(struct fast_engine *engine)
 		builder_free(&engine->slow_states[i].builder);
 		VEC_FREE(&engine->slow_states[i].uncounted);
 	}
-	free(engine);
+	pages_free(engine, sizeof(*engine));
 }
 
 bool fast_engine_open_caches(struct fast_engine *engine, struct block_store *store)

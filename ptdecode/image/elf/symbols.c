@@ -95,6 +95,7 @@ int symbols_read_table(struct symbols *symbols, const struct elf_file *file, con
 	if (!data)
 		return 0;
 	struct cursor strings = elf_file_linked_strings(file, &table);
+	bool has_versions = strings.left && memchr(strings.next, '@', strings.left);
 
 	uint32_t unit = 1;
 	GElf_Sym entry;
@@ -115,7 +116,7 @@ int symbols_read_table(struct symbols *symbols, const struct elf_file *file, con
 					 .unit = is_local ? unit : 0,
 					 .kind = entry.st_size ? SYMBOL_SIZED : SYMBOL_LABEL,
 					 .is_ifunc = type == STT_GNU_IFUNC };
-		const char *version = strchr(symbol.name, '@');
+		const char *version = has_versions ? strchr(symbol.name, '@') : NULL;
 		if (version && !(symbol.name = copy_name(symbols, symbol.name, version - symbol.name)))
 			return -ENOMEM;
 		/* mold calls its stubs "name$plt" and "name$pltgot". */

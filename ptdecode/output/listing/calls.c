@@ -15,6 +15,8 @@ enum {
 	INDENT_WIDTH = 2,
 	MAX_INDENTED_LEVELS = 48, /* deeper calls show their depth as a number */
 	PICKED_BRIEFS = 256,
+	PLAIN_LEVELS = 1000, /* write_plain_lines() takes no deeper call */
+	LABEL_PADDING = 2 * COPY_WIDTH,
 	MAX_LINE_OVERHEAD = 256, /* all of a line but its prefix and the name */
 
 	/* Of a call whose end gets a line of text. Coarse times say little of a short one but where a timestamp fell.
@@ -41,10 +43,16 @@ static const char *const end_names[] = {
 	[FRAME_LOST] = "unseen",
 };
 
-/* A function's name as it stands in a line, with room for copy_padded(). */
+/* A function's name as it stands in a line, and then LABEL_PADDING bytes that may be read. */
 struct call_label {
 	char *text;
 	size_t size;
+};
+
+/* The number that stands before the label of a deep call. */
+struct level_mark {
+	char text[sizeof("[999] ")];
+	uint8_t size;
 };
 
 struct call_listing {
@@ -55,6 +63,7 @@ struct call_listing {
 	struct tail_callers waiting;
 	uint64_t min_shown_ns;
 	struct call_observer observer;
+	struct level_mark level_marks[PLAIN_LEVELS];
 };
 
 static __attribute__((noinline)) bool make_label(struct call_label *label, const struct frame *frame, bool json)
@@ -67,7 +76,7 @@ static __attribute__((noinline)) bool make_label(struct call_label *label, const
 		put_member(object, "function", json_object_new_string_len(text, (int)size));
 		text = json_members(object, &size);
 	}
-	label->text = text ? calloc(1, size + COPY_WIDTH) : NULL;
+	label->text = text ? calloc(1, size + LABEL_PADDING) : NULL;
 	if (label->text)
 		memcpy(label->text, text, size);
 	label->size = size;
@@ -81,14 +90,19 @@ static inline const struct call_label *label_of(struct call_listing *calls, cons
 	return label && (LIKELY(label->text) || make_label(label, frame, calls->listing.json)) ? label : NULL;
 }
 
+static inline char *append_level_mark(char *next, int32_t level)
+{
+	if (LIKELY(level < MAX_INDENTED_LEVELS))
+		return next;
+	return stpcpy(append_decimal(stpcpy(next, "["), (uint64_t)level), "] ");
+}
+
 /* Writes a line up to the end of its label. */
 static inline char *begin_text_line(struct listing_writer *listing, int32_t level, const struct call_label *label)
 {
 	char *next = listing_begin_line(listing, label->size + MAX_LINE_OVERHEAD);
 	memset(next, ' ', MAX_INDENTED_LEVELS * INDENT_WIDTH);
-	next += MIN(level, MAX_INDENTED_LEVELS) * INDENT_WIDTH;
-	if (UNLIKELY(level >= MAX_INDENTED_LEVELS))
-		next = stpcpy(append_decimal(stpcpy(next, "["), (uint64_t)level), "] ");
+	next = append_level_mark(next + MIN(level, MAX_INDENTED_LEVELS) * INDENT_WIDTH, level);
 	return copy_padded(next, label->text, label->size);
 }
 
@@ -129,41 +143,85 @@ static int write_short_calls(void *context, const struct call_stack *stack, cons
 	return 0;
 }
 
-/* What the lines of calls at one time share: the prefix, and enough spaces after it for any indent. */
-struct line_start {
-	size_t prefix_size;
-	char text[LISTING_PREFIX_SIZE + MAX_INDENTED_LEVELS * INDENT_WIDTH + 2 * COPY_WIDTH];
+typedef char text_vector __attribute__((vector_size(COPY_WIDTH), aligned(1), may_alias));
+
+/* The briefs that begin a call, among some that take no time. */
+struct picked_briefs {
+	text_vector prefix;      /* of their lines, with spaces after it */
+	struct flow_brief first; /* of all the briefs; it leaves the function at `base` */
+	int32_t base;
+	const struct flow_brief *begins[PICKED_BRIEFS];
+	size_t count;
 };
 
+_Static_assert(MAX_INDENTED_LEVELS *INDENT_WIDTH <= 3 * COPY_WIDTH, "write_plain_lines() stores so many spaces");
+
 /*
- * write_call_line() for the calls that these briefs begin, with all its state in registers. It stops at one that is
- * deep, has no label yet, or may not fit in the buffer, and returns how many it wrote.
+ * write_call_line() for the briefs from `index` on. It stores whole vectors, since branches on the lengths of indents
+ * and names could not be predicted. Returns the index of the first call that is too deep, has no label yet, or may not
+ * fit in the buffer.
  */
-static __attribute__((noinline)) size_t write_plain_lines(const struct call_listing *calls,
-							  const struct line_start *start, int32_t base,
-							  struct flow_brief first,
-							  const struct flow_brief *const *begins, size_t count)
+static inline __attribute__((always_inline)) size_t write_plain_lines(const struct call_listing *calls,
+								      const struct picked_briefs *picked, size_t index)
 {
 	struct writer *out = calls->listing.out;
 	const struct call_label *labels = calls->labels.items;
-	const size_t label_count = calls->labels.count, prefix_size = start->prefix_size;
-	const char *last = out->end - (sizeof(start->text) + LISTING_MAX_NAME + MAX_LINE_OVERHEAD);
+	const size_t label_count = calls->labels.count, prefix_size = calls->listing.prefix_size;
+	const size_t base = (size_t)picked->base, count = prefix_size <= COPY_WIDTH ? picked->count : 0;
+	const struct flow_brief first = picked->first;
+	const text_vector prefix = picked->prefix, spaces = (text_vector){ 0 } + ' ';
+	const char *last = out->end - (LISTING_PREFIX_SIZE + LISTING_MAX_NAME + MAX_LINE_OVERHEAD);
 	char *next = out->next;
-	size_t done = 0;
-	for (; done < count && next < last; done++) {
-		struct flow_brief in_callee = begins[done][1];
-		size_t level = (size_t)base + flow_brief_depth(in_callee, first), function = in_callee.function;
-		if (UNLIKELY(level >= MAX_INDENTED_LEVELS || function >= label_count || !labels[function].text))
+	for (; index < count && next < last; index++) {
+		struct flow_brief in_callee = picked->begins[index][1];
+		size_t level = base + flow_brief_depth(in_callee, first), function = in_callee.function;
+		if (UNLIKELY(level >= PLAIN_LEVELS || function >= label_count || !labels[function].text))
 			break;
-		memcpy(next, start->text, 2 * COPY_WIDTH);
-		size_t indent = prefix_size + level * INDENT_WIDTH;
-		if (indent > 2 * COPY_WIDTH)
-			copy_padded(next + 2 * COPY_WIDTH, start->text + 2 * COPY_WIDTH, indent - 2 * COPY_WIDTH);
 		struct call_label label = labels[function];
-		next = end_call_line(copy_padded(next + indent, label.text, label.size), begins[done]->ends);
+
+		text_vector *to = (text_vector *)next;
+		to[0] = prefix;
+		to[1] = to[2] = spaces;
+		if (level * INDENT_WIDTH <= 2 * COPY_WIDTH) {
+			next += prefix_size + level * INDENT_WIDTH;
+		} else {
+			to[3] = spaces;
+			next += prefix_size + MIN(level, MAX_INDENTED_LEVELS) * INDENT_WIDTH;
+			memcpy(next, &calls->level_marks[level], sizeof(struct level_mark));
+			next += calls->level_marks[level].size;
+		}
+
+		const text_vector *name = (const text_vector *)label.text;
+		to = (text_vector *)next;
+		to[0] = name[0];
+		to[1] = name[1];
+		for (size_t i = 2; UNLIKELY(i * COPY_WIDTH < label.size); i++)
+			to[i] = name[i];
+		next = end_call_line(next + label.size, picked->begins[index]->ends);
 	}
 	out->next = next;
-	return done;
+	return index;
+}
+
+static __attribute__((noinline, target("avx2"))) size_t
+write_plain_lines_with_avx2(const struct call_listing *calls, const struct picked_briefs *picked, size_t index)
+{
+	return write_plain_lines(calls, picked, index);
+}
+
+static bool write_picked_lines(struct call_listing *calls, const struct flow_calls *whole,
+			       const struct picked_briefs *picked)
+{
+	for (size_t i = 0;; i++) {
+		i = __builtin_cpu_supports("avx2") ? write_plain_lines_with_avx2(calls, picked, i)
+						   : write_plain_lines(calls, picked, i);
+		if (i == picked->count)
+			return true;
+		struct flow_brief in_callee = picked->begins[i][1];
+		int32_t level = picked->base + (int32_t)flow_brief_depth(in_callee, picked->first);
+		if (!write_call_line(calls, whole, in_callee.function, level, picked->begins[i]->ends))
+			return false;
+	}
 }
 
 /* These take no time. The briefs that begin a call are picked out first, since a branch could not predict them. */
@@ -171,31 +229,26 @@ static int write_brief_calls(void *context, struct call_stack *stack, const stru
 {
 	struct call_listing *calls = context;
 	struct listing_writer *listing = &calls->listing;
-	const int32_t base = VEC_LAST(&stack->frames)->level;
 	listing_move(listing, stack->thread->tid, whole->start_time);
 	if (!listing->prefix_size)
 		listing_format_prefix(listing);
-	struct line_start start;
-	memset(start.text, ' ', sizeof(start.text));
-	memcpy(start.text, listing->prefix, start.prefix_size = listing->prefix_size);
+	struct picked_briefs picked;
+	picked.first = *whole->briefs;
+	picked.base = VEC_LAST(&stack->frames)->level;
+	memset(&picked.prefix, ' ', sizeof(picked.prefix));
+	memcpy(&picked.prefix, listing->prefix, MIN(listing->prefix_size, sizeof(picked.prefix)));
 
 	for (const struct flow_brief *brief = whole->briefs, *end = brief + whole->count; brief < end;) {
-		const struct flow_brief *begins[PICKED_BRIEFS], *stop = brief + MIN(end - brief, PICKED_BRIEFS);
+		const struct flow_brief *stop = brief + MIN(end - brief, PICKED_BRIEFS);
 		size_t count = 0;
 #pragma GCC unroll 4
 		for (; brief < stop; brief++) {
-			begins[count] = brief;
+			picked.begins[count] = brief;
 			count += brief->begins;
 		}
-		for (size_t i = 0; i < count; i++) {
-			i += write_plain_lines(calls, &start, base, *whole->briefs, begins + i, count - i);
-			if (i == count)
-				break;
-			struct flow_brief in_callee = begins[i][1];
-			int32_t level = base + (int32_t)flow_brief_depth(in_callee, *whole->briefs);
-			if (!write_call_line(calls, whole, in_callee.function, level, begins[i]->ends))
-				return -ENOMEM;
-		}
+		picked.count = count;
+		if (!write_picked_lines(calls, whole, &picked))
+			return -ENOMEM;
 	}
 	return 0;
 }
@@ -364,6 +417,11 @@ int write_calls(struct printer *printer)
 		.whole_calls = { .context = &calls },
 		.wants_time = true,
 	};
+	for (int32_t level = 0; level < PLAIN_LEVELS; level++) {
+		struct level_mark *mark = &calls.level_marks[level];
+		mark->size = (uint8_t)(append_level_mark(mark->text, level) - mark->text);
+	}
+
 	int r;
 	while ((r = decoder_next_trace(decoder)) > 0) {
 		uint64_t usual = decoder_has_fine_time(decoder) ? MIN_SHOWN_NS : MIN_SHOWN_COARSE_NS;

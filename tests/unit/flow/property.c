@@ -42,6 +42,7 @@ static uint64_t check_detail(const struct subject *subject, const struct machine
 
 static void check_seeds(unsigned allowed)
 {
+	unsigned starts_found = 0;
 	for (uint32_t seed = 1; seed <= seed_count(); seed++) {
 		struct machine_run run;
 		struct subject subject;
@@ -49,9 +50,15 @@ static void check_seeds(unsigned allowed)
 		open_run(&subject, &run);
 		for (enum flow_detail detail = FLOW_TOTALS; detail <= FLOW_BLOCKS; detail++)
 			check_detail(&subject, &run, detail, seed);
+
+		struct flow_run first;
+		uint64_t start = flow_find_start(subject.trace, subject.spaces, &first);
+		assert_true(!start || start == run.ips.items[0]);
+		starts_found += start != 0;
 		subject_close(&subject);
 		machine_run_free(&run);
 	}
+	assert_true(starts_found >= seed_count() / 2);
 }
 
 static void the_fast_engine_follows_the_model_unaided(void **state UNUSED)
