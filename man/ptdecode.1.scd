@@ -177,7 +177,8 @@ A flag that the chosen format has no use for is refused.
 	Speak gdb's remote protocol on standard input and output, for *target remote |*
 	or *ptctl debug*. gdb opens at the crash and runs both ways. Data is unavailable,
 	and stack addresses are stand-ins. Give gdb *set print finish off*, or it prints
-	zero for each returned value. *--tid* picks the thread and its process.
+	zero for each returned value. *--tid* picks the thread and its process. If
+	standard input is a listening socket, it reads the trace and then accepts gdb there.
 
 *--core* _FILE_
 	Take the registers and memory at the crash from this core file, for *--gdb* and

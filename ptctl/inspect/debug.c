@@ -13,11 +13,11 @@
 #include "base/text.h"
 #include "base/vec.h"
 #include "ptctl/commands.h"
+#include "ptctl/inspect/gdb_target.h"
 #include "ptctl/inspect/saved_trace.h"
 
-enum {
-	MAX_SHELL_DESCRIPTOR = 9
-};
+/* gdb names each file that it looks for in the target, and warns that this may be slow. */
+#define CONNECT_FORMAT "pipe target remote %s | sed -e '/^Reading /d' -e '/^warning: File transfers/d'"
 
 /* gdb would print zero for a returned value, and an error for each argument of each frame. */
 static const char *const settings[] = {
@@ -27,10 +27,15 @@ static const char *const settings[] = {
 	"set remotetimeout unlimited",
 };
 
+static const char *scratch_folder(void)
+{
+	return getenv("TMPDIR") ?: "/var/tmp";
+}
+
 /* A file with no name. It stays open in gdb, and ptdecode reads it through gdb's /proc. */
 static int open_scratch(void)
 {
-	return open(getenv("TMPDIR") ?: "/var/tmp", O_TMPFILE | O_RDWR, S_IRUSR | S_IWUSR);
+	return open(scratch_folder(), O_TMPFILE | O_RDWR, S_IRUSR | S_IWUSR);
 }
 
 static struct proc_path scratch_path(int fd)
@@ -87,49 +92,16 @@ static int copy_to_scratch(int from, struct ptbuf_error *error)
 	return copied < 0 ? FAIL_ERRNO(error, "cannot copy the trace for gdb: set TMPDIR") : TAKE_FD(fd);
 }
 
-/* gdb gives its target's command to a shell. */
-static void write_word(FILE *out, const char *word)
-{
-	fputs(" '", out);
-	for (; *word; word++) {
-		if (*word == '\'')
-			fputs("'\\'", out);
-		fputc(*word, out);
-	}
-	fputc('\'', out);
-}
-
-static char *target_command(const char *trace, const char *core)
-{
-	char *text = NULL;
-	size_t size;
-	FILE *out = open_memstream(&text, &size);
-	if (!out)
-		return NULL;
-	/* gdb names each file that it looks for in the target, and warns that this may be slow. */
-	fputs("pipe -d @END@ -- target remote | exec", out);
-	write_word(out, DECODER);
-	if (core) {
-		fputs(" --core", out);
-		write_word(out, core);
-	}
-	fputs(" --gdb --", out);
-	write_word(out, trace);
-	/* For as long as its pipe for the target's errors is open, gdb polls that at every byte of every file. */
-	int errors = dup(STDERR_FILENO);
-	if (errors >= 0 && errors <= MAX_SHELL_DESCRIPTOR)
-		fprintf(out, " 2>&%d", errors);
-	fputs(" @END@ sed -e '/^Reading /d' -e '/^warning: File transfers/d'", out);
-	if (fclose(out) != 0)
-		free(TAKE(text));
-	return text;
-}
-
 static int exec_gdb(const struct options *options, const char *trace, const char *core, struct ptbuf_error *error)
 {
-	AUTO(freep) char *target = target_command(trace, core);
+	AUTO(closep) int socket_name = gdb_target_start(trace, core, scratch_folder(), error);
+	if (socket_name < 0)
+		return socket_name;
+	char target[sizeof(CONNECT_FORMAT) + sizeof(struct proc_path)];
+	snprintf(target, sizeof(target), CONNECT_FORMAT, own_fd_path(socket_name).text);
+
 	VEC(const char *) argv = {};
-	bool fits = target && VEC_PUSH(&argv, "gdb") && VEC_PUSH(&argv, "-q");
+	bool fits = VEC_PUSH(&argv, "gdb") && VEC_PUSH(&argv, "-q");
 	for (size_t i = 0; fits && i < ARRAY_LENGTH(settings); i++)
 		fits = VEC_PUSH(&argv, "-iex") && VEC_PUSH(&argv, settings[i]);
 	const char *commands[] = { core ? "set print frame-arguments scalars" : "set print frame-arguments presence",

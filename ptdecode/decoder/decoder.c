@@ -46,6 +46,19 @@ static void notify_of_images(struct decoder *decoder)
 		decoder_notify(decoder, "%s", note);
 }
 
+static void notify_of_warnings(struct decoder *decoder)
+{
+	const struct trace_facts *facts = trace_facts(decoder->trace);
+	while (decoder->warnings_given < facts->warnings.count)
+		decoder_notify(decoder, "%s", facts->warnings.items[decoder->warnings_given++]);
+}
+
+void decoder_give_notices(struct decoder *decoder)
+{
+	notify_of_images(decoder);
+	notify_of_warnings(decoder);
+}
+
 static void close_trace(struct decoder *decoder)
 {
 	run_index_free(&decoder->index);
@@ -56,10 +69,9 @@ static void close_trace(struct decoder *decoder)
 	if (!decoder->trace)
 		return;
 
-	const struct trace_facts *facts = trace_facts(decoder->trace);
-	VEC_FOREACH(warning, &facts->warnings)
-		decoder_notify(decoder, "%s", *warning);
-	decoder->damaged |= facts->damaged;
+	notify_of_warnings(decoder);
+	decoder->warnings_given = 0;
+	decoder->damaged |= trace_facts(decoder->trace)->damaged;
 	trace_close(TAKE(decoder->trace));
 }
 

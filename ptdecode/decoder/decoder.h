@@ -49,6 +49,7 @@ struct decoder {
 	struct trace *trace; /* the current one */
 	struct spaces *spaces;
 	size_t traces_opened;
+	size_t warnings_given;       /* of the current trace */
 	struct flow_summary summary; /* of the current trace */
 	struct run_index index;      /* of the current trace: see decoder_index_runs() */
 
@@ -83,7 +84,10 @@ int decoder_extra_pass(struct decoder *decoder, const struct flow_options *optio
  */
 struct stacks *decoder_new_stacks(struct decoder *decoder, const struct call_observer *observer);
 
-/* Closes the last trace, and gives the notices that it and the image store still hold. */
+/* Gives the notices that the current trace and the image store have gathered so far. */
+void decoder_give_notices(struct decoder *decoder);
+
+/* Closes the last trace, and gives the notices that are left. */
 void decoder_finish(struct decoder *decoder);
 
 /* Fails, saying that `purpose` needs it, when the current trace has no time. */

@@ -158,3 +158,27 @@ crash_with_core() {
 	KEPT=other-core PATH=$PWD/bin:$PATH run debug trace.bin 'print cents'
 	assert_line --partial 'Cannot access memory'
 }
+
+@test "ptctl debug leaves no file and no process, even if gdb never connects" {
+	crash_with_core
+	folder=$PWD/$(printf 'long name %.0s' {1..15})
+	mkdir bin "$folder"
+	TMPDIR=$folder run debug trace.bin bt
+	assert_line --regexp '^#[0-9]+ +main '
+	assert_equal "$(ls -A "$folder")" ''
+
+	# The pipe ends only when ptdecode, which has it for its errors, has ended too.
+	printf '#!/bin/sh\nsleep 0.3\n' >bin/gdb
+	chmod +x bin/gdb
+	PATH=$PWD/bin:$PATH ptctl debug trace.bin 2>&1 | timeout 20 cat
+
+	TMPDIR=$PWD/absent run -1 ptctl debug trace.bin
+	assert_output --partial 'absent (No such file or directory): set TMPDIR'
+}
+
+@test "gdb's user hears that a trace is cut short before the first command" {
+	crash_with_core
+	head -c -100 trace.bin >cut.bin
+	run debug cut.bin 'echo first command\n'
+	assert_output --regexp 'cut.bin .*decoding what is there.*first command'
+}

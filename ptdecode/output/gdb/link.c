@@ -6,6 +6,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
+
+#include "base/cleanup.h"
 
 enum {
 	ESCAPE = '}',
@@ -18,6 +21,16 @@ static uint8_t checksum(const char *bytes, size_t size)
 	for (size_t i = 0; i < size; i++)
 		sum += (uint8_t)bytes[i];
 	return sum;
+}
+
+int link_accept(void)
+{
+	int listens = false;
+	getsockopt(STDIN_FILENO, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){ sizeof(listens) });
+	if (!listens)
+		return 0;
+	AUTO(closep) int fd = accept(STDIN_FILENO, NULL, NULL);
+	return fd < 0 || dup2(fd, STDIN_FILENO) < 0 || dup2(fd, STDOUT_FILENO) < 0 ? -errno : 0;
 }
 
 int link_receive(struct gdb_link *link)

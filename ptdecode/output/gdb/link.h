@@ -20,6 +20,9 @@ struct gdb_link {
 	bool is_out_of_memory;
 };
 
+/* If standard input is a socket that listens, waits for gdb and puts its connection there. 0 or a negative errno. */
+int link_accept(void);
+
 /* 1 with a request, 0 once gdb has gone, or a negative errno. */
 int link_receive(struct gdb_link *link);
 

@@ -306,7 +306,12 @@ int serve_gdb(struct printer *printer)
 {
 	AUTO(server_free) struct gdb_server server = { 0 };
 	int r = open_trace(&server, printer->decoder, printer->request->core_path);
-	while (r >= 0 && !server.has_left && (r = link_receive(&server.link)) > 0)
-		r = answer(&server) ?: link_send(&server.link);
+	if (r >= 0)
+		r = link_accept();
+	while (r >= 0 && !server.has_left && (r = link_receive(&server.link)) > 0) {
+		r = answer(&server);
+		decoder_give_notices(printer->decoder);
+		r = r ?: link_send(&server.link);
+	}
 	return MIN(r, 0);
 }
