@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ptdecode/invocation.h"
 
-#include <time.h>
-
+#include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "ptdecode/output/format.h"
@@ -55,30 +54,24 @@ static int set_up_trace(void *context)
 	return check_sampling(invocation);
 }
 
-static uint64_t now(void)
-{
-	struct timespec time;
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
-}
-
 static void schedule_progress(void *context)
 {
 	struct invocation *invocation = context;
-	invocation->progress_due = isatty(STDERR_FILENO) ? now() + PROGRESS_DELAY_NS : UINT64_MAX;
+	invocation->progress_due = isatty(STDERR_FILENO) ? clock_ns(CLOCK_MONOTONIC) + PROGRESS_DELAY_NS : UINT64_MAX;
 }
 
 static void show_progress(struct invocation *invocation, uint64_t done_bytes, uint64_t total_bytes)
 {
 	/* A listing that reaches the terminal, perhaps through a pager, shows its own progress. */
 	const struct writer *out = &invocation->printer.out;
-	if (!total_bytes || now() < invocation->progress_due || (out->started && lseek(out->fd, 0, SEEK_CUR) < 0))
+	if (!total_bytes || clock_ns(CLOCK_MONOTONIC) < invocation->progress_due ||
+	    (out->started && lseek(out->fd, 0, SEEK_CUR) < 0))
 		return;
 
 	fprintf(stderr, "\rdecoding: %.0f%% of %s\033[K\r", 100.0 * (double)done_bytes / (double)total_bytes,
 		format_size(total_bytes).text);
 	invocation->progress_shown = true;
-	invocation->progress_due = now() + PROGRESS_INTERVAL_NS;
+	invocation->progress_due = clock_ns(CLOCK_MONOTONIC) + PROGRESS_INTERVAL_NS;
 }
 
 static int show_progress_and_flush(void *context, uint64_t done_bytes, uint64_t total_bytes)

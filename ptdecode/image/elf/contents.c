@@ -23,6 +23,7 @@ enum {
 
 enum range_state {
 	RANGE_COMPRESSED,
+	RANGE_UNPACKING,
 	RANGE_READY,
 	RANGE_DAMAGED,
 };
@@ -42,8 +43,10 @@ struct contents {
 	struct lazy_range *ranges; /* NULL for contents that need no decompressing */
 	size_t range_count;
 	pthread_mutex_t lock;
-	ZSTD_DCtx *decompressor;
-	char *original; /* see contents_set_original(); NULL once that has failed */
+	pthread_cond_t unpacked;
+	ZSTD_DCtx *spare_decompressor;
+	char *original; /* see contents_set_original() */
+	_Atomic bool original_has_failed;
 };
 
 void contents_free(struct contents *contents)
@@ -54,7 +57,7 @@ void contents_free(struct contents *contents)
 		munmap(contents->base, contents->size);
 	input_unref(contents->input);
 	contents_free(contents->shared);
-	ZSTD_freeDCtx(contents->decompressor);
+	ZSTD_freeDCtx(contents->spare_decompressor);
 	free(contents->original);
 	free(contents->ranges);
 	free(contents);
@@ -67,7 +70,8 @@ struct contents *contents_from_memory(const uint8_t *bytes, size_t size, struct 
 		*contents = (struct contents){ .base = (uint8_t *)bytes,
 					       .size = size,
 					       .input = input ? input_ref(input) : NULL,
-					       .lock = PTHREAD_MUTEX_INITIALIZER };
+					       .lock = PTHREAD_MUTEX_INITIALIZER,
+					       .unpacked = PTHREAD_COND_INITIALIZER };
 	return contents;
 }
 
@@ -167,7 +171,7 @@ void contents_set_original(struct contents *contents, const char *path)
 /* A copy and not a mapping, so that the bytes stay as they were checked. It never waits for a disk. */
 static bool copy_from_original(struct contents *contents, const struct compressed_range *range)
 {
-	if (!contents->original || !range->crc32c)
+	if (!contents->original || contents->original_has_failed || !range->crc32c)
 		return false;
 	AUTO(closep) int fd = open_regular_file(contents->original);
 	struct iovec place = { contents->base + range->offset, range->size };
@@ -177,32 +181,46 @@ static bool copy_from_original(struct contents *contents, const struct compresse
 	    crc32c(0, place.iov_base, range->size) == range->crc32c)
 		return true;
 	memset(place.iov_base, 0, range->size);
-	free(TAKE(contents->original));
+	contents->original_has_failed = true;
 	return false;
 }
 
-static bool unpack(struct contents *contents, const struct compressed_range *range)
+static bool unpack(struct contents *contents, const struct compressed_range *range, ZSTD_DCtx *decompressor)
 {
 	/* One system call is cheaper than a page fault for each page. */
 	size_t lead = range->offset % PAGE_SIZE;
 	madvise(contents->base + range->offset - lead, lead + range->size, MADV_POPULATE_WRITE);
 	return copy_from_original(contents, range) ||
-	       ZSTD_decompressDCtx(contents->decompressor, contents->base + range->offset, range->size, range->frame,
+	       ZSTD_decompressDCtx(decompressor, contents->base + range->offset, range->size, range->frame,
 				   range->frame_size) == range->size;
+}
+
+/* Call it with the lock held. It lets go of that while it works, so that other threads can unpack other ranges. */
+static void claim_and_unpack(struct contents *contents, struct lazy_range *range)
+{
+	ZSTD_DCtx *decompressor = TAKE(contents->spare_decompressor) ?: ZSTD_createDCtx();
+	if (!decompressor)
+		return;
+	range->state = RANGE_UNPACKING;
+	pthread_mutex_unlock(&contents->lock);
+	bool is_intact = unpack(contents, &range->compressed, decompressor);
+	pthread_mutex_lock(&contents->lock);
+	range->state = is_intact ? RANGE_READY : RANGE_DAMAGED;
+	ZSTD_freeDCtx(TAKE_AND_SET(contents->spare_decompressor, decompressor));
+	pthread_cond_broadcast(&contents->unpacked);
 }
 
 static bool decompress(struct contents *contents, struct lazy_range *range)
 {
-	/* Acquire: pairs with the release below, so that RANGE_READY brings the bytes with it. */
-	enum range_state state = atomic_load_explicit(&range->state, memory_order_acquire);
-	if (LIKELY(state != RANGE_COMPRESSED))
-		return state == RANGE_READY;
+	/* Acquire, so that RANGE_READY brings the bytes with it. */
+	if (LIKELY(atomic_load_explicit(&range->state, memory_order_acquire) == RANGE_READY))
+		return true;
 
 	pthread_mutex_lock(&contents->lock);
-	if (range->state == RANGE_COMPRESSED &&
-	    (contents->decompressor || (contents->decompressor = ZSTD_createDCtx())))
-		atomic_store_explicit(&range->state, unpack(contents, &range->compressed) ? RANGE_READY : RANGE_DAMAGED,
-				      memory_order_release);
+	if (range->state == RANGE_COMPRESSED)
+		claim_and_unpack(contents, range);
+	while (range->state == RANGE_UNPACKING)
+		pthread_cond_wait(&contents->unpacked, &contents->lock);
 	pthread_mutex_unlock(&contents->lock);
 	return range->state == RANGE_READY;
 }
