@@ -148,18 +148,10 @@ enum {
 	EXPONENT_OF_2 = 128,
 };
 
-/*
- * Each lane's lowest byte as a float, if it is a short TNT and `allowed` is all ones. That has its count in the
- * exponent and its bits at the top of the fraction. Any other byte gives 2, a TNT without bits.
- */
-INLINE words short_tnts(words bytes, words allowed)
+/* Each lane's lowest byte if it is even, as a short TNT is, and else 0. */
+INLINE words even_bytes(words bytes)
 {
-	return as_floats(greater(bytes & ((bytes & 1) - 1) & allowed & 0xff, ALL(2)));
-}
-
-INLINE words tnt_count(words tnts)
-{
-	return (tnts >> FRACTION_BITS) - EXPONENT_OF_2;
+	return bytes & ((bytes & 1) - 1) & 0xff;
 }
 
 /* All ones where `a` is the less. Processors are slower to give a lane_mask. */
@@ -168,12 +160,18 @@ INLINE words ones_if_less(words a, words b)
 	return (words)((signed_words)(a - b) >> 31);
 }
 
-/* Returns all ones where there were any bits to add. */
-INLINE words add_bits(struct lane_group *group, words tnts)
+/* All ones where one of even_bytes() is a short TNT. */
+INLINE words are_short_tnts(words bytes)
 {
-	group->bits.all |= shift_right(tnts << (32 - FRACTION_BITS), group->bit_count.all);
-	group->bit_count.all += tnt_count(tnts);
-	return ones_if_less(ALL(EXPONENT_OF_2 << FRACTION_BITS), tnts);
+	return ones_if_less(ALL(OPCODE_EXTENDED), bytes);
+}
+
+/* As a float, a short TNT has its count in the exponent and its bits at the top of the fraction. */
+INLINE void add_bits(struct lane_group *group, words tnts, words where)
+{
+	words floats = as_floats(tnts);
+	group->bits.all |= shift_right(floats << (32 - FRACTION_BITS), group->bit_count.all) & where;
+	group->bit_count.all += ((floats >> FRACTION_BITS) - EXPONENT_OF_2) & where;
 }
 
 INLINE void load_trace(struct lane_group *group)
@@ -187,8 +185,10 @@ INLINE void read_tnts(struct lane_group *group)
 {
 	words low = group->low, high = group->high;
 	words has_room = ones_if_less(group->bit_count.all, ALL(MOST_BITS_TO_REFILL + 1));
-	words has_one = add_bits(group, short_tnts(low, has_room));
-	words has_two = add_bits(group, short_tnts(low >> 8, has_one));
+	words first = even_bytes(low), second = even_bytes(low >> 8);
+	words has_one = are_short_tnts(first) & has_room, has_two = are_short_tnts(second) & has_one;
+	add_bits(group, first, has_one);
+	add_bits(group, second, has_two);
 	words skipped = (has_one & 8) + (has_two & 8);
 	group->tnt_size = skipped >> 3;
 	group->low = shift_right(low, skipped) | shift_left(high, 32 - skipped);
@@ -206,7 +206,8 @@ INLINE void read_one_tnt(struct lane_group *group)
 {
 	words low = group->low, high = group->high;
 	lane_mask is_empty = is_equal(every_lane(), group->bit_count.all, ALL(0));
-	words is_short = add_bits(group, short_tnts(low, ones_if_less(group->bit_count.all, ALL(1))));
+	words is_short = are_short_tnts(even_bytes(low)) & ones_if_less(group->bit_count.all, ALL(1));
+	add_bits(group, even_bytes(low), is_short);
 
 	words upper = bit_length(high >> 8), lower = bit_length((high << 16 | low >> 16) & 0xffffff);
 	words count = greater(add_where(is_greater(every_lane(), upper, ALL(0)), upper, ALL(24)), lower) - 1;
