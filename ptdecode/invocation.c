@@ -127,6 +127,11 @@ int invocation_init(struct invocation *invocation, const struct decode_request *
 	return r;
 }
 
+void invocation_free(struct invocation *invocation)
+{
+	decoder_free(&invocation->decoder);
+}
+
 static int write_output(struct printer *printer)
 {
 	const struct decode_request *request = printer->request;

@@ -13,8 +13,9 @@ struct invocation {
 	bool progress_shown;
 };
 
-/* -EINVAL is a usage error. An invocation lasts as long as the process. */
+/* -EINVAL is a usage error. Call invocation_free() whatever this returns. */
 int invocation_init(struct invocation *invocation, const struct decode_request *request);
+void invocation_free(struct invocation *invocation);
 
 /* Writes the format that was asked for, and then sums up the gaps on standard error. */
 int invocation_write(struct invocation *invocation);

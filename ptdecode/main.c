@@ -48,8 +48,7 @@ int main(int argc, char **argv)
 		return r == OPTIONS_ANSWERED ? EXIT_DECODED : print_setup_failure(r, &error);
 
 	pages_back_heap();
-	/* Left for the exit to free, which is quicker. As a static it does not count as a leak. */
-	static struct invocation invocation;
+	AUTO(invocation_free) struct invocation invocation;
 	r = invocation_init(&invocation, &request);
 	if (r < 0)
 		return print_setup_failure(r, &invocation.decoder.error);

@@ -75,6 +75,13 @@ static void close_trace(struct decoder *decoder)
 	trace_close(TAKE(decoder->trace));
 }
 
+void decoder_free(struct decoder *decoder)
+{
+	close_trace(decoder);
+	gap_log_free(&decoder->gaps);
+	image_store_freep(&decoder->store);
+}
+
 int decoder_next_trace(struct decoder *decoder)
 {
 	const struct decoder_options *options = decoder->options;

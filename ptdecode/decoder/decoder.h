@@ -61,9 +61,10 @@ struct decoder {
 	bool damaged; /* a trace that has been closed was damaged */
 };
 
-/* `options` must outlive the decoder. There is no freeing it: it lasts as long as the process. */
+/* `options` must outlive the decoder. Call decoder_free() whatever this returns. */
 int decoder_init(struct decoder *decoder, const struct decoder_options *options,
 		 const struct decoder_callbacks *callbacks);
+void decoder_free(struct decoder *decoder);
 
 /* Closes the current trace and opens the next: 1 when there was one, 0 after the last, which then stays open. */
 int decoder_next_trace(struct decoder *decoder);

@@ -44,3 +44,9 @@ int gap_log_add(struct gap_log *log, const struct gap_record *record)
 	group->ns += record->gap.ns;
 	return 0;
 }
+
+void gap_log_free(struct gap_log *log)
+{
+	VEC_FREE(&log->listed);
+	VEC_FREE(&log->groups);
+}

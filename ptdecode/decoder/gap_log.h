@@ -37,3 +37,4 @@ struct gap_record gap_record_of(const struct flow_run *run, const struct flow_ev
 const char *gap_whose_code(const struct flow_gap *gap);
 
 int gap_log_add(struct gap_log *log, const struct gap_record *record);
+void gap_log_free(struct gap_log *log);
