@@ -14,8 +14,9 @@ setup() {
 		skip "perf_event_open is not allowed here"
 }
 
-# sample [OPTION...] -- COMMAND...
+# sample [OPTION...] -- COMMAND...: waits first, since ptd doubts a file written within two ticks of a short run.
 sample() {
+	sleep 0.03
 	timeout 60 "${plainly[@]}" ptctl record --source sample --embed none "$@"
 }
 
