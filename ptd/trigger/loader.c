@@ -2,8 +2,8 @@
 #include "ptd/trigger/loader.h"
 
 #include <sys/stat.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 
 enum {
@@ -112,8 +112,6 @@ int loader_configure(const struct loaded_program *program, const void *settings,
 
 uint64_t loader_age(uint64_t event_time)
 {
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	uint64_t ns = now.tv_sec * NS_PER_S + now.tv_nsec;
+	uint64_t ns = clock_ns(CLOCK_MONOTONIC);
 	return ns - MIN(ns, event_time);
 }

@@ -3,8 +3,8 @@
 
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "libptbuf/event.h"
 #include "ptd/source/percpu/attach.h"
 #include "ptd/source/percpu/kernel.h"
@@ -14,9 +14,7 @@
 
 static uint64_t sample_now(UNUSED struct source *source)
 {
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
+	return clock_ns(CLOCK_MONOTONIC);
 }
 
 static struct perf_event_attr with_ring(const struct percpu *percpu, struct perf_event_attr attr)
