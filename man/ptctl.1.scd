@@ -214,7 +214,8 @@ only as many as a thread's four breakpoints allow.
 	The socket of ptd, in place of the installed default.
 
 *TMPDIR*
-	Where *debug* keeps its temporary files. The default is _/var/tmp_.
+	A writable folder, where *debug* makes gdb's socket and keeps its temporary files.
+	The default is _/var/tmp_.
 
 # EXAMPLES
 
