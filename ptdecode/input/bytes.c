@@ -202,6 +202,8 @@ static int map_file(struct input *input, size_t size, struct ptbuf_error *error)
 	void *base = mmap(NULL, size, PROT_READ, MAP_PRIVATE, input->source_fd, 0);
 	if (base == MAP_FAILED)
 		return FAIL_ERRNO(error, "cannot map %s", input->name);
+	/* A file that is not in the page cache is then read into huge pages, which are far quicker to map. */
+	madvise(base, size, MADV_HUGEPAGE);
 	input->base = base;
 	input->size = input->mapped = size;
 	stop_reading(input);
