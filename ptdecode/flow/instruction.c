@@ -111,7 +111,7 @@ static struct opcode_layout {
 	uint8_t test_mask;    /* where ModRM has any of these bits, there is no immediate */
 	uint8_t odd_mask;     /* where it has any of these, Zydis takes the instruction; 1 for always */
 	uint8_t branch;
-	bool is_group_5; /* ModRM decides the branch */
+	uint8_t plain_regs; /* a bit for each value of ModRM's reg field with which it is neither odd nor a branch */
 } layouts[2][256];
 
 /* By ModRM: its size with the SIB byte and displacement, and whether a SIB byte may ask for four more. */
@@ -132,13 +132,15 @@ static struct opcode_layout layout_of(bool escaped, uint8_t opcode)
 		.modrm_mask = strchr("mBZtT", form) ? UINT8_MAX : 0,
 		.test_mask = strchr("tT", form) ? 0x30 : 0,
 		.branch = escaped ? two_byte_branch(opcode, 0) : one_byte_branch(opcode, 0),
-		.is_group_5 = !escaped && opcode == 0xff,
 	};
 	memcpy(layout.immediate, immediates[(int)form], sizeof(layout.immediate));
 	if (strchr("?p", form) || layout.branch == NOT_FOR_FAST_ENGINE)
 		layout.odd_mask = 1;
 	else if (!escaped && (opcode | 1) == 0xc7)
 		layout.odd_mask = 0x38; /* XBEGIN, XABORT or invalid */
+	for (unsigned modrm = 1; modrm < 0x40; modrm += 8)
+		if (!(modrm & layout.odd_mask) && !(escaped ? layout.branch : one_byte_branch(opcode, (uint8_t)modrm)))
+			layout.plain_regs |= 1U << (modrm >> 3);
 	return layout;
 }
 
@@ -155,10 +157,37 @@ __attribute__((constructor)) static void fill_tables(void)
 	}
 }
 
-static inline unsigned modrm_size(const uint8_t *modrm)
+/* The size of all that follows an opcode, from the two bytes after it. `width` is an index of `immediate`. */
+static inline unsigned operands_size(const struct opcode_layout *layout, unsigned width, uint8_t modrm, uint8_t sib)
 {
-	unsigned size = modrm_sizes[modrm[0]];
-	return size % MAY_LACK_BASE + 4 * (size / MAY_LACK_BASE & ((modrm[1] & 7) == 5));
+	unsigned size = modrm_sizes[modrm] & layout->modrm_mask;
+	return size % MAY_LACK_BASE + 4 * (size / MAY_LACK_BASE & ((sib & 7) == 5)) +
+	       (layout->immediate[width] & -!(modrm & layout->test_mask));
+}
+
+size_t instructions_size_plain(const uint8_t *bytes, size_t available, size_t limit, uint8_t *ret_sizes, size_t *count)
+{
+	size_t sum = 0, done = 0, most = *count;
+	limit = MIN(limit, available - MIN(available, (size_t)MAX_INSTRUCTION_SIZE));
+	while (done < most && limit) {
+		/* Shifts are quicker than loads that each wait for the one before. */
+		uint64_t word;
+		memcpy(&word, bytes + sum, sizeof(word));
+		unsigned has_rex = (word & 0xf0) == (REX_W & 0xf0), width = 2 * ((word & 0xf8) == REX_W);
+		word >>= 8 * has_rex;
+		unsigned escaped = (uint8_t)word == ESCAPE;
+		word >>= 8 * escaped;
+
+		const struct opcode_layout *layout = &layouts[escaped][(uint8_t)word];
+		uint8_t modrm = (uint8_t)(word >> 8);
+		unsigned size = has_rex + escaped + 1 + operands_size(layout, width, modrm, (uint8_t)(word >> 16));
+		if (!(layout->plain_regs >> (modrm >> 3 & 7) & 1) || sum + size >= limit)
+			break;
+		ret_sizes[done++] = (uint8_t)size;
+		sum += size;
+	}
+	*count = done;
+	return sum;
 }
 
 /* For legacy prefixes and then at most one REX. */
@@ -180,10 +209,9 @@ static inline bool decode_from_tables(const uint8_t *bytes, struct instruction *
 	if (UNLIKELY((*next | 1) & layout->odd_mask))
 		return false;
 
-	unsigned immediate =
-		layout->immediate[2 * operand_64 + (operand_16 & !operand_64)] & -!(*next & layout->test_mask);
-	ret->size = (uint8_t)(next - bytes + (modrm_size(next) & layout->modrm_mask) + immediate);
-	ret->branch = UNLIKELY(layout->is_group_5) ? one_byte_branch(0xff, *next) : layout->branch;
+	unsigned operands = operands_size(layout, 2 * operand_64 + (operand_16 & !operand_64), next[0], next[1]);
+	ret->size = (uint8_t)(next - bytes + operands);
+	ret->branch = UNLIKELY(layout == &layouts[false][0xff]) ? one_byte_branch(0xff, *next) : layout->branch;
 	if (ret->size > MAX_INSTRUCTION_SIZE)
 		return false;
 
@@ -192,7 +220,7 @@ static inline bool decode_from_tables(const uint8_t *bytes, struct instruction *
 	if (branch_is_direct(ret->branch)) {
 		int32_t wide;
 		memcpy(&wide, next, sizeof(wide));
-		unsigned unused_bits = 32 - 8 * immediate;
+		unsigned unused_bits = 32 - 8 * operands;
 		ret->displacement = (int32_t)((uint32_t)wide << unused_bits) >> unused_bits;
 	}
 	return true;

@@ -32,6 +32,13 @@ struct instruction {
  */
 bool instruction_decode(const uint8_t *bytes, size_t available, unsigned address_bits, struct instruction *ret);
 
+/*
+ * A quicker way past the common instructions that are no branch, in 64-bit code. Writes the sizes of up to `*count`,
+ * sets that to their number, and returns their sum. It leaves more than MAX_INSTRUCTION_SIZE of the `available` bytes
+ * if it takes any, and the sum is less than `limit`, which is not 0.
+ */
+size_t instructions_size_plain(const uint8_t *bytes, size_t available, size_t limit, uint8_t *ret_sizes, size_t *count);
+
 /* For 64-bit code. `size` may reach past the instruction. */
 bool instruction_writes_cr3(const uint8_t *bytes, size_t size);
 

@@ -63,7 +63,7 @@ void cache_note_segment(struct flow_cache *cache, const struct segment *segment)
 	if (!segment->index)
 		drop_segments(cache);
 
-	size_t size = segment->copy ? segment->size + PSB_SIZE : 0;
+	size_t size = segment->copy ? segment->size + SEGMENT_TAIL_SIZE : 0;
 	cache->segment_bytes += sizeof(*segment) + size;
 	AUTO(freep) uint8_t *copy = size ? malloc(size) : NULL;
 	if (segment->index != cache->segments.count || cache->segment_bytes > MAX_NOTED_BYTES || (size && !copy) ||

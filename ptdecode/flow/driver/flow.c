@@ -83,7 +83,7 @@ static bool is_past_selection(const struct flow_options *options, const struct s
 static bool is_full(const struct decode_driver *driver, const struct segment_batch *batch)
 {
 	bool is_ordered = plan_is_ordered(&driver->plan);
-	uint64_t enough = is_ordered ? 128 * KIB : 4 * MIB;
+	uint64_t enough = is_ordered ? 128 * KIB : driver->jobs > 1 ? 4 * MIB : 8 * MIB;
 	bool starts_small = is_ordered || driver->delivery.sink->stops_soon;
 	size_t most = starts_small ? MIN(driver->batched_segments + 1, MAX_BATCH_SEGMENTS / 4) : MAX_BATCH_SEGMENTS;
 	return batch->count == most || batch->bytes >= (is_ordered ? 16 : 8) * enough ||

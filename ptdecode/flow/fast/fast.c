@@ -59,7 +59,7 @@ void fast_engine_free(struct fast_engine *engine)
 bool fast_engine_open_caches(struct fast_engine *engine, struct block_store *store)
 {
 	const struct plan *plan = engine->plan;
-	if (!graph_init(&engine->cache.graph, store, plan->detail != FLOW_TOTALS, plan->wants_functions))
+	if (!graph_init(&engine->cache.graph, store, plan))
 		return false;
 	if (plan->options.acts_as_if_large)
 		engine->cache.graph.count = EARLY_NODES - FEW_NODES;
@@ -208,7 +208,7 @@ static size_t most_lanes(const struct fast_cache *cache)
 {
 	if (cache->vectors == FLOW_VECTORS_NONE)
 		return FAST_ENGINE_LANES;
-	return cache_is_large(cache) ? MAX_LANES : MAX_LANES / 2;
+	return cache_is_large(cache) ? MAX_LANES : USUAL_LANES;
 }
 
 void fast_engine_decode(struct fast_engine *engine, struct segment_result *const *results, size_t count)

@@ -91,7 +91,8 @@ static bool return_lacks_call(struct simd_lane *lane)
 	if (*caller != NO_NODE)
 		return false;
 	/* The stack may only have been too short to hold it. */
-	lane->max_below_peak = MAX(lane->max_below_peak, lane->below_peak + (uint32_t)(lane->top - 1 - caller));
+	if (lane->below_peak + (lane->top - 1 - caller) > RETURN_STACK_DEPTH)
+		lane->below_peak = TOO_FAR_BELOW;
 	return true;
 }
 

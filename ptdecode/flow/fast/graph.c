@@ -38,15 +38,17 @@ struct region {
 	UT_hash_handle hh;
 };
 
-bool graph_init(struct graph *graph, struct block_store *store, bool wants_blocks, bool wants_functions)
+bool graph_init(struct graph *graph, struct block_store *store, const struct plan *plan)
 {
+	bool wants_blocks = plan->detail != FLOW_TOTALS;
 	*graph = (struct graph){
 		.nodes = block_store_table(store, MAX_NODES * sizeof(*graph->nodes)),
 		.blocks = wants_blocks ? pages_alloc(MAX_NODES * sizeof(*graph->blocks)) : NULL,
 		.buckets = pages_alloc(INDEX_SIZE),
 		.count = OFF_NODE + 1,
 		.store = store,
-		.wants_functions = wants_functions,
+		.wants_functions = plan->wants_functions,
+		.switch_address = plan->switch_address,
 	};
 	if (!graph->nodes || (wants_blocks && !graph->blocks) || !graph->buckets || !VEC_PUSH(&graph->regions, NULL))
 		return false;
@@ -88,9 +90,11 @@ static node_id find_or_add(struct graph *graph, uint32_t region, uint64_t ip)
 	struct node_bucket *bucket = bucket_of(graph, region, ip);
 	unsigned mark = mark_of(ip);
 	if (bucket->marks & mark)
-		for (node_id id = bucket->newest; id; id = graph->nodes[id].same_bucket)
+		for (node_id id = bucket->newest; id; id = graph->nodes[id].same_bucket) {
+			__builtin_prefetch(&graph->links[id]);
 			if (graph->nodes[id].ip == ip && graph->nodes[id].region == region)
 				return id;
+		}
 
 	if (graph->count == MAX_NODES)
 		return NO_NODE;
@@ -156,11 +160,14 @@ node_id graph_link(struct graph *graph, node_id id, bool taken)
 
 	for (size_t ahead = 0; ahead < 3 * CACHE_LINE; ahead += CACHE_LINE)
 		prefetch_address(graph, node->region, ip + ahead);
+	struct node_links *links = &graph->links[id];
+	if (taken && links->growth > 0)
+		graph_next(graph, id, false);
 	node_id next = find_or_add(graph, node->region, ip);
-	if (taken)
-		graph->links[id].target = next;
-	else
-		graph->links[id].fall_through = next;
+	if (!taken)
+		links->fall_through = next;
+	else if (ip != graph->switch_address && (links->growth <= 0 || links->fall_through))
+		links->target = next;
 	return next;
 }
 
@@ -206,9 +213,20 @@ bool graph_scan(const struct graph *graph, node_id id, uint64_t stop_ip, struct 
 		if (available <= MAX_INSTRUCTION_SIZE)
 			available = region_code(region, ret->end, &code);
 
-		struct instruction instruction;
 		if (!available)
 			return false;
+		if (LIKELY(ret->address_bits == 64)) {
+			size_t count = MAX_BLOCK_INSTRUCTIONS - ret->instructions - 1U;
+			size_t size =
+				instructions_size_plain(code, available, MIN(limit - ret->end, stop_ip - ret->end),
+							ret->sizes + ret->instructions, &count);
+			ret->instructions += (uint8_t)count;
+			ret->end += size;
+			code += size;
+			available -= size;
+		}
+
+		struct instruction instruction;
 		if (UNLIKELY(!instruction_decode(code, available, ret->address_bits, &instruction))) {
 			/* paging.c looks for these at the kernel's addresses alone. */
 			if (!(node->ip >> 63) || ret->address_bits != 64 || !instruction_writes_cr3(code, available))
@@ -258,7 +276,8 @@ void graph_decode(struct graph *graph, node_id id)
 	node->displacement = branch_is_direct(block->branch) ? (int32_t)(block->target - block->end) : 0;
 	prefetch_address(graph, node->region, node_next_ip(node, true));
 	graph->links[id] = (struct node_links){ .instructions = node->instructions,
-						.pushes_return = node_pushes_return(node),
+						.uses_bit = node->kind == FLOW_CONDITIONAL || node->kind == FLOW_RETURN,
+						.growth = node_pushes_return(node) - (node->kind == FLOW_RETURN),
 						.stays = edges_that_stay(block),
 						.kind = node->kind };
 }

@@ -9,11 +9,14 @@
 #pragma once
 
 #include "ptdecode/flow/core/block.h"
+#include "ptdecode/flow/core/plan.h"
+#include "ptdecode/flow/packet/packet.h"
 
 typedef uint32_t node_id;
 
 enum {
-	MAX_NODES = 1 << 20,
+	NODE_BITS = 20,
+	MAX_NODES = 1 << NODE_BITS,
 	CACHE_LINE = 64,
 };
 
@@ -46,14 +49,32 @@ struct node {
 	uint8_t kind; /* enum flow_branch, or one of the above */
 };
 
-/* All that following the trace through a node takes. It is kept apart, so that eight share a cache line. */
+/*
+ * All that following the trace through a node takes. It is kept apart, so that eight share a cache line.
+ *
+ * An edge is NO_NODE until it is first needed. It stays so if it is external, if it leads to `switch_address`, and if
+ * it is a call whose return address is not linked. So a linked edge can be followed with no further check.
+ */
 struct node_links {
-	node_id fall_through : 24; /* these two are NO_NODE until first needed, and always if they are external */
-	uint32_t instructions : 8;
-	node_id target : 24;
-	uint32_t pushes_return : 1;
-	uint32_t stays : 2; /* by `taken`, where functions are wanted: that edge is no transfer */
-	uint32_t kind : 5;
+	uint64_t fall_through : NODE_BITS;
+	uint64_t target : NODE_BITS;
+	uint64_t stays : 2; /* by `taken`, where functions are wanted: that edge is no transfer */
+	uint64_t kind : 4;
+
+	/* These lie as in node_counts. */
+	uint64_t instructions : 12;
+	uint64_t uses_bit : 4; /* 1 for a conditional branch or a return */
+	int64_t growth : 2;    /* of the return stack */
+};
+
+/* Three sums over some nodes, in one number, so that one addition adds to each. The highest may be negative. */
+typedef int32_t node_counts;
+
+enum {
+	COUNTED_INSTRUCTIONS = 0xfff,
+	COUNTED_BIT = 0x1000,
+	COUNTED_BITS = 0xf000,
+	COUNTED_DEPTH_SHIFT = 16,
 };
 
 struct graph {
@@ -65,13 +86,14 @@ struct graph {
 
 	struct block_store *store; /* borrowed */
 	bool wants_functions;
+	uint64_t switch_address; /* as in struct plan */
 	struct region *region_index;
 	const struct region *last_region; /* that was entered */
 	VEC(struct region *) regions;
 };
 
 /* False when memory ran out; graph_free() is still due. */
-bool graph_init(struct graph *graph, struct block_store *store, bool wants_blocks, bool wants_functions);
+bool graph_init(struct graph *graph, struct block_store *store, const struct plan *plan);
 void graph_free(struct graph *graph);
 
 /* Whether to start a new graph before the next batch. */
@@ -101,10 +123,15 @@ static inline void graph_prefetch_after(const struct graph *graph, node_id id)
 	__builtin_prefetch((const char *)&graph->links[id] + CACHE_LINE);
 }
 
-/* With no branch, since `taken` cannot be predicted. */
-static inline node_id links_next(struct node_links links, bool taken)
+/* These two take a struct node_links as one word. This has no branch, since `taken` cannot be predicted. */
+static inline node_id links_next(uint64_t links, bool taken)
 {
-	return links.fall_through ^ ((links.fall_through ^ links.target) & -(node_id)taken);
+	return (node_id)(links >> NODE_BITS * taken) % MAX_NODES;
+}
+
+static inline node_counts links_counts(uint64_t links)
+{
+	return (node_counts)((int64_t)links >> (64 - COUNTED_DEPTH_SHIFT - 2));
 }
 
 static inline bool links_stay_in_function(struct node_links links, bool taken)
@@ -114,7 +141,7 @@ static inline bool links_stay_in_function(struct node_links links, bool taken)
 
 static inline node_id graph_next(struct graph *graph, node_id id, bool taken)
 {
-	return links_next(graph->links[id], taken) ?: graph_link(graph, id, taken);
+	return links_next(load_64(&graph->links[id]), taken) ?: graph_link(graph, id, taken);
 }
 
 static inline uint64_t node_next_ip(const struct node *node, bool taken)

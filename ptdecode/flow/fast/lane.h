@@ -20,11 +20,14 @@
 enum {
 	AVX2_LANES = 8,
 	AVX512_LANES = 16,
+	USUAL_LANES = 5 * AVX512_LANES, /* a group for each stage in loop_vector.h */
 	MAX_LANES = 128,
+	MANY_TRANSITIONS = 100000,
 	BURST = MAX_RANGE_STEPS, /* steps that a lane may take between two checks of its stack and log */
 	MOST_BITS_TO_REFILL = 31 - 2 * SHORT_TNT_BITS,
 
 	RETURN_STACK_DEPTH = 64, /* the CPU's; older return addresses are forgotten */
+	TOO_FAR_BELOW = 1 << 16, /* a return went to one of those, so the trace is wrong; no call undoes this */
 	STACK_FLOOR = RETURN_STACK_DEPTH + 2,
 	STACK_CEILING = STACK_FLOOR + 256,
 	STACK_SPARE = STACK_CEILING + BURST * MAX_PUSHES + 8, /* what a vector loop writes to for an idle lane */
@@ -46,8 +49,7 @@ struct simd_lane {
 	const uint8_t *tnt;      /* for LANE_UNSIEVED: the packet that the bits are from */
 	bool passes_exits;       /* the inner loop may take TIP.PGD and TIP.PGE */
 	node_id *top;            /* the current node, above the return addresses */
-	uint32_t below_peak;     /* how far `top` is under the highest that it has been */
-	uint32_t max_below_peak; /* the maximum of below_peak: past the CPU's depth, the trace is wrong */
+	uint32_t below_peak;     /* how far `top` is under the highest that it has been, or TOO_FAR_BELOW */
 	uint64_t instructions;   /* not yet reported to the builder */
 	struct logged_step *log; /* where the next step is logged */
 	struct slow_state *slow;
@@ -70,7 +72,7 @@ struct fast_cache {
 /* Whether it has outgrown the processor's nearer caches. */
 static inline bool cache_is_large(const struct fast_cache *cache)
 {
-	return transitions_are_many(&cache->transitions) || cache->graph.count > EARLY_NODES;
+	return cache->transitions.count > MANY_TRANSITIONS || cache->transitions.plan->options.acts_as_if_large;
 }
 
 /*
@@ -135,7 +137,7 @@ static inline void lane_move_top(struct simd_lane *lane, int growth, uint32_t pe
 {
 	lane->top += growth;
 	lane->below_peak = MAX(lane->below_peak, peak) - (uint32_t)growth;
-	lane->max_below_peak = MAX(lane->max_below_peak, lane->below_peak);
+	lane->below_peak = lane->below_peak > RETURN_STACK_DEPTH ? TOO_FAR_BELOW : lane->below_peak;
 }
 
 static inline bool lane_is_tracing(const struct simd_lane *lane)

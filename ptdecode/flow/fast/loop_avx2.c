@@ -42,6 +42,11 @@ INLINE lane_mask every_lane(void)
 	return ALL(UINT32_MAX);
 }
 
+INLINE lane_mask only_lane(unsigned i)
+{
+	return (words){ 0, 1, 2, 3, 4, 5, 6, 7 } == i;
+}
+
 INLINE unsigned mask_bits(lane_mask mask)
 {
 	return (unsigned)_mm256_movemask_ps((__m256)mask);
@@ -82,31 +87,41 @@ INLINE words as_floats(words values)
 	return (words)_mm256_cvtepi32_ps((pairs)values);
 }
 
-INLINE words load_words(const char *base, const uint32_t *offsets)
+INLINE words choose(lane_mask mask, words where_set, words elsewhere)
 {
-	__m256 twos[4];
-#pragma GCC unroll 4
-	for (int i = 0; i < 4; i++)
-		twos[i] = _mm256_blend_ps(_mm256_broadcast_ss((const float *)(base + offsets[2 * i])),
-					  _mm256_broadcast_ss((const float *)(base + offsets[2 * i + 1])), 0xaa);
-	return (words)_mm256_blend_ps(_mm256_blend_ps(twos[0], twos[1], 0xcc), _mm256_blend_ps(twos[2], twos[3], 0xcc),
-				      0xf0);
+	return (words)_mm256_blendv_ps((__m256)elsewhere, (__m256)where_set, (__m256)mask);
 }
 
-INLINE pairs load_two_pairs(void *const *pointers)
+/* The lower word of each 64 bits, after a shift by less than 32. */
+INLINE words shift_pair_right(words low, words high, words counts)
 {
-	return _mm256_blend_epi32(_mm256_set1_epi64x((long long)load_64(pointers[0])),
-				  _mm256_set1_epi64x((long long)load_64(pointers[1])), 0xcc);
+	return shift_right(low, counts) | shift_left(high, 32 - counts);
 }
 
-INLINE pairs load_pairs(void *const *pointers)
+INLINE pairs load_quads(const void *const *pointers)
 {
-	return _mm256_blend_epi32(load_two_pairs(pointers), load_two_pairs(pointers + 2), 0xf0);
+	return _mm256_loadu2_m128i(pointers[1], pointers[0]);
 }
 
-INLINE pairs upper_halves(const __m256i *entries)
+/* Fills each quad with the word before its pointer. */
+INLINE pairs load_words_before(uint32_t *const *pointers)
 {
-	return _mm256_permute2x128_si256(entries[0], entries[1], 0x31);
+	return _mm256_blend_epi32((pairs)ALL(pointers[0][-1]), (pairs)ALL(pointers[1][-1]), 0xf0);
+}
+
+/* Puts the first 16 bytes of each entry in a quad of one vector, and the last in another. */
+INLINE void split_halves(const __m256i *entries, pairs *ret_lower, pairs *ret_upper)
+{
+	*ret_lower = _mm256_permute2x128_si256(entries[0], entries[1], 0x20);
+	*ret_upper = _mm256_permute2x128_si256(entries[0], entries[1], 0x31);
+}
+
+/* Makes two vectors of words from `a` and `b` in turn. */
+INLINE void zip(words a, words b, words *ret)
+{
+	pairs halves[2] = { UNPACK(lo, 32, a, b), UNPACK(hi, 32, a, b) };
+	ret[0] = (words)_mm256_permute2x128_si256(halves[0], halves[1], 0x20);
+	ret[1] = (words)_mm256_permute2x128_si256(halves[0], halves[1], 0x31);
 }
 
 #include "ptdecode/flow/fast/loop_vector.h"

@@ -4,7 +4,7 @@
 
 #include "ptdecode/flow/fast/lane.h"
 
-#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi2,bmi,bmi2")))
 #define INLINE static inline __attribute__((always_inline)) TARGET
 
 enum {
@@ -40,6 +40,11 @@ INLINE lane_mask has_none_of(lane_mask among, words values, words bits)
 INLINE lane_mask every_lane(void)
 {
 	return UINT16_MAX;
+}
+
+INLINE lane_mask only_lane(unsigned i)
+{
+	return (lane_mask)(1U << i);
 }
 
 INLINE unsigned mask_bits(lane_mask mask)
@@ -82,47 +87,49 @@ INLINE words as_floats(words values)
 	return (words)_mm512_cvtepi32_ps((pairs)values);
 }
 
-/* From four vectors that each repeat 16 bytes. */
-INLINE pairs join_quads(const pairs *quads)
+INLINE words choose(lane_mask mask, words where_set, words elsewhere)
 {
-	return _mm512_mask_blend_epi64(0xf0, _mm512_mask_blend_epi64(0xcc, quads[0], quads[1]),
-				       _mm512_mask_blend_epi64(0xcc, quads[2], quads[3]));
+	return (words)_mm512_mask_mov_epi32((pairs)elsewhere, mask, (pairs)where_set);
 }
 
-INLINE pairs load_two_words(const char *base, const uint32_t *offsets)
+/* The lower word of each 64 bits, after a shift by less than 32. */
+INLINE words shift_pair_right(words low, words high, words counts)
 {
-	return _mm512_mask_set1_epi32(_mm512_set1_epi32(*(const int *)(base + offsets[0])), 0xaaaa,
-				      *(const int *)(base + offsets[1]));
+	return (words)_mm512_shrdv_epi32((pairs)low, (pairs)high, (pairs)counts);
 }
 
-INLINE words load_words(const char *base, const uint32_t *offsets)
+INLINE pairs load_quads(const void *const *pointers)
 {
-	pairs quads[4];
-#pragma GCC unroll 4
-	for (int i = 0; i < 4; i++)
-		quads[i] = _mm512_mask_blend_epi64(0xaa, load_two_words(base, offsets + 4 * i),
-						   load_two_words(base, offsets + 4 * i + 2));
-	return (words)join_quads(quads);
+	pairs quads = _mm512_castsi128_si512(_mm_loadu_si128(pointers[0]));
+	quads = _mm512_inserti32x4(quads, _mm_loadu_si128(pointers[1]), 1);
+	quads = _mm512_inserti32x4(quads, _mm_loadu_si128(pointers[2]), 2);
+	return _mm512_inserti32x4(quads, _mm_loadu_si128(pointers[3]), 3);
 }
 
-INLINE pairs load_pairs(void *const *pointers)
+/* Fills each quad with the word before its pointer. */
+INLINE pairs load_words_before(uint32_t *const *pointers)
 {
-	pairs quads[4];
-#pragma GCC unroll 4
-	for (int i = 0; i < 4; i++)
-		quads[i] = _mm512_mask_set1_epi64(_mm512_set1_epi64((long long)load_64(pointers[2 * i])), 0xaa,
-						  (long long)load_64(pointers[2 * i + 1]));
-	return join_quads(quads);
+	pairs quads = _mm512_set1_epi32((int)pointers[0][-1]);
+	quads = _mm512_mask_set1_epi32(quads, 0x00f0, (int)pointers[1][-1]);
+	quads = _mm512_mask_set1_epi32(quads, 0x0f00, (int)pointers[2][-1]);
+	return _mm512_mask_set1_epi32(quads, 0xf000, (int)pointers[3][-1]);
 }
 
-INLINE pairs upper_halves_twice(const __m256i *entries)
+/* Puts the first 16 bytes of each entry in a quad of one vector, and the last in another. */
+INLINE void split_halves(const __m256i *entries, pairs *ret_lower, pairs *ret_upper)
 {
-	return _mm512_shuffle_i64x2(_mm512_castsi256_si512(entries[0]), _mm512_castsi256_si512(entries[1]), 0x55);
+	pairs first = _mm512_inserti64x4(_mm512_castsi256_si512(entries[0]), entries[1], 1);
+	pairs second = _mm512_inserti64x4(_mm512_castsi256_si512(entries[2]), entries[3], 1);
+	*ret_lower = _mm512_shuffle_i64x2(first, second, 0x88);
+	*ret_upper = _mm512_shuffle_i64x2(first, second, 0xdd);
 }
 
-INLINE pairs upper_halves(const __m256i *entries)
+/* Makes two vectors of words from `a` and `b` in turn. */
+INLINE void zip(words a, words b, words *ret)
 {
-	return _mm512_shuffle_i64x2(upper_halves_twice(entries), upper_halves_twice(entries + 2), 0x88);
+	const words first = { 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23 };
+	ret[0] = (words)_mm512_permutex2var_epi32((pairs)a, (pairs)first, (pairs)b);
+	ret[1] = (words)_mm512_permutex2var_epi32((pairs)a, (pairs)(first + 8), (pairs)b);
 }
 
 #include "ptdecode/flow/fast/loop_vector.h"

@@ -24,6 +24,8 @@ struct path_draft {
 		node_id from;
 		node_id to; /* NO_NODE for a return whose call came before the path */
 		bool taken;
+		node_counts counts; /* from the path's start through this edge */
+		node_counts peak;   /* the greatest that those have been, which has the greatest depth */
 	} edges[MAX_PATH_BLOCKS];
 	unsigned count;
 	bool ends_with_tip;

@@ -208,7 +208,7 @@ static void finish(struct simd_lane *lane)
 {
 	struct slow_state *slow = lane->slow;
 	const struct segment *segment = &slow->builder.out->segment;
-	if (*lane->top == NO_NODE || lane->max_below_peak > RETURN_STACK_DEPTH) {
+	if (*lane->top == NO_NODE || lane->below_peak == TOO_FAR_BELOW) {
 		lane_give_up(lane);
 		return;
 	}

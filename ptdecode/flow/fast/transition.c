@@ -47,11 +47,6 @@ bool transitions_are_nearly_full(const struct transitions *transitions)
 	       call_counts_are_nearly_full(&transitions->call_counts);
 }
 
-bool transitions_are_many(const struct transitions *transitions)
-{
-	return table_size(transitions) > FIRST_TABLE_SIZE;
-}
-
 static struct transition *home_slot(const struct transitions *transitions, struct token token)
 {
 	return &transitions->table[token_slot(token, transitions->shift)];
@@ -63,13 +58,13 @@ static struct transition *nth_slot(const struct transitions *transitions, uint32
 	return &transitions->table[((home ^ (n & 1)) + (n & ~1U)) & (table_size(transitions) - 1)];
 }
 
-static bool ends_search(const struct transition *entry, struct token token)
+static inline bool ends_search(const struct transition *entry, struct token token)
 {
 	return !entry->key | transition_is_for(entry, token);
 }
 
 /* The token's entry; or else a free slot, or the furthest that was tried. */
-static struct transition *probe(const struct transitions *transitions, struct token token)
+static inline struct transition *probe(const struct transitions *transitions, struct token token)
 {
 	uint32_t home = token_slot(token, transitions->shift);
 	struct transition *entry = &transitions->table[home];
@@ -103,58 +98,99 @@ void transitions_seal(struct transitions *transitions)
 		transitions->paths_sealed = transitions->paths_used += MAX_PATH_BLOCKS;
 }
 
-/* A place where a transition could end. */
-struct walk_end {
-	unsigned edges;
-	node_id at;
-	node_id pushed[MAX_PUSHES];
-	struct effect effect;
-};
-
 /* The state of following a token through the graph. */
 struct token_walk {
 	struct graph *graph;
 	const struct plan *plan;
 	const struct code_view *view;
-	struct token token;
-	unsigned bit_count;
-	enum tip_kind tip_kind;
 	uint64_t tip_address;
+	enum tip_kind tip_kind;
+	bool has_tip;
+	bool is_cut_short; /* there may be more bits before the token's packet */
+	bool used_tip;
 
-	node_id at;
-	struct path_edge *edges; /* these two have room for MAX_PATH_BLOCKS */
-	node_id *pushed;
-	unsigned edge_count;
-	unsigned depth;
-	unsigned peak;
-	unsigned instructions;
-	unsigned used; /* as in struct effect */
+	struct walk_position {
+		node_id at;
+		uint32_t bits; /* those that are left, with the oldest highest, and then a 1 */
+		node_counts counts, peak;
+		struct path_edge *edge; /* the next that is free */
+	} here;
+	node_id pushed[2 + MAX_PATH_BLOCKS]; /* return addresses by depth, from 1 on; NO_NODE at 0 */
+	struct path_draft draft;
 };
 
-static void walk_push(struct token_walk *walk, node_id id)
+#define NO_BITS_LEFT (1U << 31)
+
+_Static_assert(MAX_PATH_BLOCKS *MAX_BLOCK_INSTRUCTIONS <= COUNTED_INSTRUCTIONS &&
+		       (TOKEN_BITS + 1) * COUNTED_BIT <= COUNTED_BITS,
+	       "node_counts must have room for any walk");
+
+static inline int depth_of(node_counts counts)
 {
-	walk->pushed[walk->depth++] = id;
-	walk->peak = MAX(walk->peak, walk->depth);
+	return counts >> COUNTED_DEPTH_SHIFT;
+}
+
+static inline bool is_past_limits(node_counts counts, node_counts peak)
+{
+	return counts & (COUNTED_INSTRUCTIONS ^ UINT8_MAX) || peak >= (MAX_PEAK + 1) << COUNTED_DEPTH_SHIFT;
+}
+
+static inline void add_edge(struct walk_position *here, node_id to, bool taken, node_counts counts)
+{
+	here->counts = counts;
+	here->peak = MAX(here->peak, counts);
+	struct path_edge *edge = here->edge++;
+	edge->from = here->at;
+	edge->to = here->at = to;
+	edge->taken = taken;
+	edge->counts = counts;
+	edge->peak = here->peak;
+}
+
+/*
+ * Most edges are linked already, or return from a call of the same walk. This takes those without branching on their
+ * kind, which cannot be predicted. It stops when `last_bits` are left, if not before.
+ */
+static __attribute__((noinline)) void take_linked_edges(struct token_walk *walk, uint32_t last_bits)
+{
+	const struct node_links *all_links = walk->graph->links;
+	struct walk_position here = walk->here;
+	while (here.bits != last_bits && here.edge < walk->draft.edges + MAX_PATH_BLOCKS) {
+		uint64_t links = load_64(&all_links[here.at]);
+		node_counts added = links_counts(links), counts = here.counts + added;
+		uint32_t uses_bit = (uint32_t)added / COUNTED_BIT % 2, bits = here.bits << uses_bit;
+		uint32_t taken = here.bits >> 31 | (uses_bit ^ 1);
+		node_id *top = &walk->pushed[depth_of(here.counts)];
+		node_id to = links_next(links, taken) | (*top & -((uint32_t)added >> 31 & taken));
+		if (!to || !bits || is_past_limits(counts, MAX(here.peak, counts)))
+			break;
+		__builtin_prefetch((const char *)&all_links[to] + CACHE_LINE);
+		top[1] = links_next(links, false);
+		here.bits = bits;
+		add_edge(&here, to, taken, counts);
+	}
+	walk->here = here;
 }
 
 /* The slow step has to see these: where the kernel is traced, it looks for the thread and its space again. */
 static bool may_change_context(const struct token_walk *walk, enum flow_branch kind)
 {
-	return kind == FLOW_FAR || (kind == FLOW_JUMP && UNLIKELY(walk->plan->switch_address) &&
-				    node_next_ip(&walk->graph->nodes[walk->at], true) == walk->plan->switch_address);
+	return kind == FLOW_FAR ||
+	       (UNLIKELY(walk->plan->switch_address) && kind == FLOW_JUMP &&
+		node_next_ip(&walk->graph->nodes[walk->here.at], true) == walk->plan->switch_address);
 }
 
 /* Whether the walk has used the last bit before the token's packet. */
 static bool is_at_packet(const struct token_walk *walk)
 {
-	return walk->used == walk->bit_count &&
-	       (walk->tip_kind == TIP_AFTER_BITS || walk->bit_count < most_token_bits(token_node(walk->token)));
+	return walk->here.bits == NO_BITS_LEFT && !walk->is_cut_short;
 }
 
 static node_id use_tip(struct token_walk *walk)
 {
-	walk->used |= USED_TIP;
-	return graph_enter(walk->graph, walk->view->space, walk->view->address_bits, walk->tip_address);
+	node_id to = graph_enter(walk->graph, walk->view->space, walk->view->address_bits, walk->tip_address);
+	walk->used_tip = to != NO_NODE;
+	return to;
 }
 
 static bool leaves_filters(const struct token_walk *walk, const struct node *node)
@@ -163,159 +199,112 @@ static bool leaves_filters(const struct token_walk *walk, const struct node *nod
 	       (branch_uses_trace(node->kind) || node_next_ip(node, true) == walk->tip_address);
 }
 
-static bool next_bit(const struct token_walk *walk)
+static bool take_exit(struct token_walk *walk, const struct node *node)
 {
-	return walk->token.key >> (walk->bit_count - walk->used - 1) & 1;
-}
-
-static bool use_bit(struct token_walk *walk)
-{
-	bool bit = next_bit(walk);
-	walk->used++;
-	return bit;
-}
-
-/* The code at an external node depends on the address space, which only a token with a TIP names. */
-static bool is_in_mapping(const struct token_walk *walk, node_id id)
-{
-	return id != NO_NODE && walk->graph->links[id].kind != NODE_EXTERNAL;
-}
-
-static inline bool follow_link(const struct token_walk *walk, struct node_links links, struct path_edge *edge)
-{
-	edge->to = links_next(links, edge->taken);
-	return LIKELY(edge->to) || is_in_mapping(walk, edge->to = graph_link(walk->graph, walk->at, edge->taken));
-}
-
-/* Works out the edge from walk->at, and updates what the walk has used and pushed. False when it cannot go on. */
-static inline bool next_edge(struct token_walk *walk, struct node_links links, struct path_edge *ret)
-{
-	enum flow_branch kind = links.kind;
-	bool has_bit = walk->used < walk->bit_count;
-	*ret = (struct path_edge){ .from = walk->at, .taken = kind != FLOW_NO_BRANCH };
-	if (LIKELY(kind == FLOW_CONDITIONAL && has_bit)) {
-		ret->taken = use_bit(walk);
-		return follow_link(walk, links, ret);
-	}
-
-	const struct node *node = &walk->graph->nodes[walk->at];
-	if (kind > FLOW_FAR || may_change_context(walk, kind))
+	if (plan_counts_target(walk->plan, node->kind))
 		return false;
-	if (UNLIKELY(walk->tip_kind == TIP_DISABLES) && leaves_filters(walk, node)) {
-		ret->taken = outcome_of_leaving(kind, node_next_ip(node, false), walk->tip_address) == BRANCHED;
-		ret->to = OFF_NODE;
-		walk->used |= USED_TIP;
-		return !plan_counts_target(walk->plan, kind);
-	}
+	bool taken = outcome_of_leaving(node->kind, node_next_ip(node, false), walk->tip_address) == BRANCHED;
+	add_edge(&walk->here, OFF_NODE, taken, walk->here.counts + node->instructions);
+	return walk->used_tip = true;
+}
 
-	if (kind == FLOW_RETURN && has_bit)
-		return use_bit(walk) && (!walk->depth || is_in_mapping(walk, ret->to = walk->pushed[--walk->depth]));
+/* NO_NODE for an external one: the code there depends on the address space, which only a token with a TIP names. */
+static inline node_id next_in_mapping(const struct token_walk *walk, bool taken)
+{
+	node_id to = links_next(load_64(&walk->graph->links[walk->here.at]), taken);
+	if (to)
+		return to;
+	to = graph_link(walk->graph, walk->here.at, taken);
+	return walk->graph->links[to].kind == NODE_EXTERNAL ? NO_NODE : to;
+}
 
-	if (!branch_uses_trace(kind)) {
-		if (!follow_link(walk, links, ret))
+/* Takes the next edge, of any kind, after disassembling and linking what that needs. False when it cannot. */
+static inline bool take_any_edge(struct token_walk *walk)
+{
+	struct walk_position *here = &walk->here;
+	const struct node_links *links = &walk->graph->links[here->at];
+	if (links->kind == NODE_UNDECODED)
+		graph_decode(walk->graph, here->at);
+	enum flow_branch kind = links->kind;
+	if (UNLIKELY(kind > FLOW_FAR || may_change_context(walk, kind)))
+		return false;
+	if (UNLIKELY(walk->tip_kind == TIP_DISABLES) && leaves_filters(walk, &walk->graph->nodes[here->at]))
+		return take_exit(walk, &walk->graph->nodes[here->at]);
+
+	node_counts added = links_counts(load_64(links)), counts = here->counts + added;
+	node_id *top = &walk->pushed[depth_of(here->counts)], to;
+	if (depth_of(added) > 0 && !(top[1] = next_in_mapping(walk, false)))
+		return false;
+
+	bool taken = kind != FLOW_NO_BRANCH;
+	if (added & COUNTED_BIT && here->bits != NO_BITS_LEFT) {
+		taken = here->bits >> 31;
+		to = kind == FLOW_RETURN ? *top : next_in_mapping(walk, taken);
+		if (kind == FLOW_RETURN ? !taken : !to)
+			return false;
+		here->bits <<= 1;
+	} else if (!branch_uses_trace(kind)) {
+		if (!(to = next_in_mapping(walk, taken)))
 			return false;
 	} else {
 		bool is_due = is_at_packet(walk) || (walk->tip_kind == TIP_DEFERRABLE && kind != FLOW_RETURN);
-		if (kind == FLOW_CONDITIONAL || !walk->token.tip || walk->tip_kind > TIP_DEFERRABLE || !is_due ||
-		    !(ret->to = use_tip(walk)))
+		if (kind == FLOW_CONDITIONAL || !walk->has_tip || walk->tip_kind > TIP_DEFERRABLE || !is_due ||
+		    !(to = use_tip(walk)))
 			return false;
-		if (kind == FLOW_RETURN && walk->depth)
-			walk->depth--;
-		else if (kind == FLOW_RETURN)
-			walk_push(walk, POPPED_NODE);
+		counts -= added & COUNTED_BIT;
+		if (counts < 0) {
+			walk->pushed[1] = POPPED_NODE;
+			counts += 2 << COUNTED_DEPTH_SHIFT;
+		}
 	}
-	if (links.pushes_return)
-		walk_push(walk, graph_next(walk->graph, walk->at, false));
+	add_edge(here, to, taken, counts);
 	return true;
 }
 
-static inline struct walk_end end_here(const struct token_walk *walk)
+/* Goes on to the end of the token, or until it is past what a transition can hold and has used the trace. */
+static inline void follow_token(struct token_walk *walk)
 {
-	struct walk_end end = { .edges = walk->edge_count,
-				.at = walk->at,
-				.effect = { .instructions = (uint8_t)walk->instructions,
-					    .growth = (int8_t)(walk->at ? (int)walk->depth : -1),
-					    .peak = (uint8_t)walk->peak,
-					    .used = (uint8_t)walk->used } };
-	for (unsigned i = 0; i < MAX_PUSHES; i++)
-		end.pushed[i] = walk->pushed[i];
-	return end;
-}
-
-static inline void move_on(struct token_walk *walk, struct node_links links, node_id to)
-{
-	walk->instructions += links.instructions;
-	walk->edge_count++;
-	walk->at = to;
-}
-
-static inline bool is_too_long(const struct token_walk *walk)
-{
-	return walk->instructions > UINT8_MAX || walk->peak > MAX_PEAK;
-}
-
-/* Most edges are those of conditional branches that are linked already, and come in runs. False if there is none. */
-static inline bool take_conditionals(struct token_walk *walk)
-{
-	const struct node_links *all_links = walk->graph->links;
-	unsigned before = walk->used, most = MIN(walk->bit_count, before + MAX_PATH_BLOCKS - walk->edge_count);
-	while (walk->used < most) {
-		struct node_links links = all_links[walk->at];
-		bool taken = next_bit(walk);
-		node_id to = links_next(links, taken);
-		if (links.kind != FLOW_CONDITIONAL || !to || walk->instructions + links.instructions > UINT8_MAX)
-			break;
-		walk->edges[walk->edge_count] = (struct path_edge){ walk->at, to, taken };
-		graph_prefetch_after(walk->graph, to);
-		walk->used++;
-		move_on(walk, links, to);
-	}
-	return walk->used != before;
-}
-
-static inline bool take_any_edge(struct token_walk *walk)
-{
-	if (walk->graph->links[walk->at].kind == NODE_UNDECODED)
-		graph_decode(walk->graph, walk->at);
-	struct node_links links = walk->graph->links[walk->at];
-	struct path_edge *edge = &walk->edges[walk->edge_count];
-	if (!next_edge(walk, links, edge))
-		return false;
-	move_on(walk, links, edge->to);
-	return true;
+	/* Which edge leaves the filters is for take_any_edge() to say. */
+	const uint32_t last_bits = walk->has_tip && walk->tip_kind != TIP_DISABLES ? 0 : NO_BITS_LEFT;
+	const struct walk_position *here = &walk->here;
+	do {
+		take_linked_edges(walk, last_bits);
+		if ((!walk->has_tip && here->bits == NO_BITS_LEFT) || here->edge == walk->draft.edges + MAX_PATH_BLOCKS)
+			return;
+	} while (take_any_edge(walk) && here->at && !walk->used_tip &&
+		 !(here->counts & COUNTED_BITS && is_past_limits(here->counts, here->peak)));
 }
 
 /*
- * Follows the token as far as a transition can. If not even the first branch that uses it fits, a part of the way there
- * will do: that branch is known to come, so nothing can forestall it.
+ * Takes back edges until a transition can end there. If not even the first branch that uses the trace fits, a part of
+ * the way there will do: that branch is known to come, so nothing can forestall it. False when nothing is left.
+ *
+ * A return address is overwritten only after a return that a transition can end at, so `pushed` still holds.
  */
-static inline struct walk_end follow_token(struct token_walk *walk)
+static inline bool go_back_to_end(struct token_walk *walk)
 {
-	struct walk_end end = { 0 }, on_the_way = { 0 };
-	if (UNLIKELY(walk->at == OFF_NODE)) {
-		if (walk->tip_kind == TIP_ENABLES && !walk->bit_count && (end.at = use_tip(walk)))
-			end.effect.used = USED_TIP;
-		return end;
-	}
-
-	unsigned all = walk->token.tip ? USED_TIP : walk->bit_count;
-	while (walk->used < all && walk->at && walk->edge_count < MAX_PATH_BLOCKS) {
-		unsigned used_before = walk->used;
-		if (!take_conditionals(walk) && !take_any_edge(walk))
-			break;
-		if (LIKELY(!is_too_long(walk) && walk->depth <= MAX_PUSHES)) {
-			if (walk->used != used_before)
-				end = end_here(walk);
-			else if (!walk->used)
-				on_the_way = end_here(walk);
-		} else if (walk->used) {
-			if (!end.edges)
-				end = on_the_way;
-			if (is_too_long(walk))
-				break;
+	struct walk_position *here = &walk->here;
+	if (!walk->used_tip && !(here->counts & COUNTED_BITS))
+		return false;
+	for (; here->edge > walk->draft.edges; here->edge--, walk->used_tip = false) {
+		const struct path_edge *last = here->edge - 1;
+		bool may_end =
+			walk->used_tip | !(last->counts & COUNTED_BITS) | walk->graph->links[last->from].uses_bit;
+		if (LIKELY(may_end && !is_past_limits(last->counts, last->peak) &&
+			   depth_of(last->counts) <= MAX_PUSHES)) {
+			here->at = last->to;
+			here->counts = last->counts;
+			here->peak = last->peak;
+			return true;
 		}
 	}
-	return end;
+	return false;
+}
+
+/* For a walk from OFF_NODE. */
+static bool enable(struct token_walk *walk)
+{
+	return walk->tip_kind == TIP_ENABLES && walk->here.bits == NO_BITS_LEFT && (walk->here.at = use_tip(walk));
 }
 
 static uint32_t add_path(struct transitions *transitions, struct graph *graph, const struct code_view *view,
@@ -336,43 +325,62 @@ static uint32_t add_path(struct transitions *transitions, struct graph *graph, c
 	return path;
 }
 
-__attribute__((flatten)) static bool make_transition(struct transitions *transitions, struct graph *graph,
-						     const struct code_view *view, struct token token,
-						     struct transition *ret)
+static inline void start_walk(struct token_walk *walk, struct graph *graph, const struct plan *plan,
+			      const struct code_view *view, struct token token)
 {
 	/* The top bit of an address is also in those beneath it, where the kind is. */
 	uint64_t tip = token.tip ? token.tip ^ view->asid : 0;
-	enum tip_kind tip_kind = (tip ^ (uint64_t)((int64_t)tip >> 63)) >> TIP_KIND_SHIFT;
-	struct path_draft draft;
-	node_id pushed[MAX_PATH_BLOCKS];
-	memset(pushed, 0, MAX_PUSHES * sizeof(*pushed));
-	struct token_walk walk = {
-		.graph = graph,
-		.plan = transitions->plan,
-		.view = view,
-		.token = token,
-		.bit_count = 31 - (unsigned)__builtin_clz(token_bits(token)),
-		.tip_kind = tip_kind,
-		.tip_address = tip ^ (uint64_t)tip_kind << TIP_KIND_SHIFT,
-		.at = token_node(token),
-		.edges = draft.edges,
-		.pushed = pushed,
-	};
-	struct walk_end end = follow_token(&walk);
-	if (!(end.effect.used || end.edges) ||
-	    transitions->paths_used + 2 * MAX_PATH_WORDS > path_room(transitions->plan->detail))
-		return false;
+	unsigned bit_count = 31 - (unsigned)__builtin_clz(token_bits(token));
+	walk->graph = graph;
+	walk->plan = plan;
+	walk->view = view;
+	walk->tip_kind = (tip ^ (uint64_t)((int64_t)tip >> 63)) >> TIP_KIND_SHIFT;
+	walk->tip_address = tip ^ (uint64_t)walk->tip_kind << TIP_KIND_SHIFT;
+	walk->has_tip = token.tip;
+	walk->is_cut_short = walk->tip_kind != TIP_AFTER_BITS && bit_count == most_token_bits(token_node(token));
+	walk->used_tip = false;
+	walk->here = (struct walk_position){ .at = token_node(token),
+					     .bits = (token.key << 1 | 1) << (31 - bit_count),
+					     .edge = walk->draft.edges };
+	memset(walk->pushed, 0, (1 + MAX_PUSHES) * sizeof(*walk->pushed));
+}
 
-	*ret = (struct transition){ .tip = token.tip, .key = token.key, .effect = end.effect };
-	for (unsigned i = 0; i <= MAX_PUSHES; i++)
-		ret->stack[i] = (int)i < end.effect.growth && i < MAX_PUSHES ? end.pushed[i] : end.at;
-	draft.count = end.edges;
-	draft.ends_with_tip = end.effect.used & USED_TIP;
-	if (transitions->plan->counts_with_calls &&
-	    !call_counts_add_path(&transitions->call_counts, transitions->paths_used, &draft))
+/* Writes each half at once, since a load that spans several stores has to wait for them. */
+static inline void write_transition(struct transition *ret, struct token token, const struct token_walk *walk,
+				    uint32_t path)
+{
+	typedef uint32_t half __attribute__((vector_size(16), may_alias, aligned(4)));
+	node_counts counts = walk->here.counts;
+	int depth = depth_of(counts);
+	struct effect effect = { .instructions = (uint8_t)counts,
+				 .growth = (int8_t)depth,
+				 .peak = (uint8_t)depth_of(walk->here.peak),
+				 .used = (uint8_t)((counts & COUNTED_BITS) / COUNTED_BIT | walk->used_tip * USED_TIP) };
+	node_id at = walk->here.at, first = walk->pushed[1], second = walk->pushed[2];
+	half *halves = (half *)ret;
+	halves[0] = (half){ at ^ ((at ^ first) & -(depth > 0)), at ^ ((at ^ second) & -(depth > 1)), at, path };
+	halves[1] = (half){ (uint32_t)token.tip, (uint32_t)(token.tip >> 32), token.key, effect_word(effect) };
+}
+
+static bool make_transition(struct transitions *transitions, struct graph *graph, const struct code_view *view,
+			    struct token token, struct transition *ret)
+{
+	struct token_walk walk;
+	start_walk(&walk, graph, transitions->plan, view, token);
+	if (UNLIKELY(walk.here.at == OFF_NODE) ? !enable(&walk) : (follow_token(&walk), !go_back_to_end(&walk)))
 		return false;
-	if (transitions->paths)
-		ret->path = add_path(transitions, graph, view, &draft);
+	walk.draft.count = (unsigned)(walk.here.edge - walk.draft.edges);
+	walk.draft.ends_with_tip = walk.used_tip;
+
+	uint32_t path = 0;
+	if (transitions->paths) {
+		if (transitions->paths_used + 2 * MAX_PATH_WORDS > path_room(transitions->plan->detail) ||
+		    (transitions->plan->counts_with_calls &&
+		     !call_counts_add_path(&transitions->call_counts, transitions->paths_used, &walk.draft)))
+			return false;
+		path = add_path(transitions, graph, view, &walk.draft);
+	}
+	write_transition(ret, token, &walk, path);
 	return true;
 }
 

@@ -10,6 +10,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "ptdecode/flow/fast/call_counts.h"
 
 /*
@@ -90,6 +92,13 @@ struct transition {
 	} effect;
 };
 
+static inline uint32_t effect_word(struct effect effect)
+{
+	uint32_t word;
+	memcpy(&word, &effect, sizeof(word));
+	return word;
+}
+
 struct transitions {
 	struct transition *table;
 	uint32_t shift; /* from a hash to its slot */
@@ -121,9 +130,6 @@ static inline bool transition_is_for(const struct transition *transition, struct
 bool transitions_init(struct transitions *transitions, struct block_store *store, const struct plan *plan);
 void transitions_free(struct transitions *transitions);
 bool transitions_are_nearly_full(const struct transitions *transitions);
-
-/* Whether the table has had to grow. */
-bool transitions_are_many(const struct transitions *transitions);
 
 /* Enlarges the table if that would help. */
 void transitions_grow(struct transitions *transitions);

@@ -37,7 +37,8 @@ void lane_make_room(struct simd_lane *lane)
 		return;
 
 	lane_flush_log(lane);
-	if (!VEC_RESERVE(slow->steps, BURST + 1))
+	/* A vector loop writes whole vectors of steps. */
+	if (!VEC_RESERVE(slow->steps, BURST + 1 + AVX512_LANES))
 		lane_give_up(lane);
 	lane->log = slow->steps->items + slow->steps->count;
 }

@@ -2,6 +2,8 @@
 /* A stream from one PSB to the next: the unit that an engine decodes, with no knowledge of any other. */
 #pragma once
 
+#include <string.h>
+
 #include "ptdecode/flow/flow.h"
 #include "ptdecode/flow/packet/clock.h"
 #include "ptdecode/flow/packet/cpu_record.h"
@@ -9,8 +11,11 @@
 /* Far above the 64 KiB that CPUs put between PSBs. What a longer segment holds past this is a gap. */
 #define MAX_SEGMENT_SIZE (16U << 20)
 
+/* So many bytes after a segment may be read. They start with a PSB. */
+#define SEGMENT_TAIL_SIZE ((size_t)2 * PSB_SIZE)
+
 struct segment {
-	/* From its PSB on, or empty when it only carries a gap. PSB_SIZE more bytes follow it, and they are a PSB. */
+	/* From its PSB on, and then SEGMENT_TAIL_SIZE more; or empty when it only carries a gap. */
 	const uint8_t *bytes;
 	size_t size;
 	uint8_t *copy;                   /* owns `bytes` when they could not be used where they lie */
@@ -51,6 +56,13 @@ static inline struct clock segment_clock(const struct segment *segment, const st
 			       .reference_tsc = segment->reference_tsc,
 			       .time_offset = segment->time_offset,
 			       .fine = fine };
+}
+
+/* Writes the SEGMENT_TAIL_SIZE bytes that follow a copy. */
+static inline void segment_write_tail(uint8_t *end)
+{
+	memcpy(end, psb_pattern, PSB_SIZE);
+	memset(end + PSB_SIZE, 0, SEGMENT_TAIL_SIZE - PSB_SIZE);
 }
 
 /* Frees the segment's copy and CPU records, if it owns them. */

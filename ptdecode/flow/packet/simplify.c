@@ -187,7 +187,7 @@ static void copy_packet(struct simplifier *state, const struct packet *packet)
 int segment_simplify(struct segment *segment, const struct trace_pt_setup *setup)
 {
 	/* At worst, five bytes of EXSTOP and FUP become two whole addresses. */
-	AUTO(freep) uint8_t *copy = malloc(4 * segment->size + PSB_SIZE);
+	AUTO(freep) uint8_t *copy = malloc(4 * segment->size + SEGMENT_TAIL_SIZE);
 	AUTO(cpu_records_freep) struct cpu_records *cpu_records = calloc(1, sizeof(*cpu_records));
 	if (!copy || !cpu_records)
 		return -ENOMEM;
@@ -216,7 +216,7 @@ int segment_simplify(struct segment *segment, const struct trace_pt_setup *setup
 	cpu_records_seal(cpu_records);
 
 	uint8_t *end = mempcpy(copy + state.size, state.reader.next, (size_t)(state.reader.end - state.reader.next));
-	memcpy(end, psb_pattern, PSB_SIZE);
+	segment_write_tail(end);
 	segment_release(segment);
 	segment->size = (size_t)(end - copy);
 	segment->bytes = segment->copy = TAKE(copy);

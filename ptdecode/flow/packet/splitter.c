@@ -144,16 +144,16 @@ static int fill_bytes(struct segment *segment, struct stream_position start, siz
 	segment->size = size;
 	segment->reference_tsc = chunk->reference_tsc;
 	segment->time_offset = chunk->time_offset;
-	if (psb_follows && start.within + size + PSB_SIZE <= chunk->size) {
+	if (psb_follows && start.within + size + SEGMENT_TAIL_SIZE <= chunk->size) {
 		segment->bytes = chunk->bytes + start.within;
 		return 0;
 	}
 
-	segment->bytes = segment->copy = malloc(size + PSB_SIZE);
+	segment->bytes = segment->copy = malloc(size + SEGMENT_TAIL_SIZE);
 	if (!segment->copy)
 		return -ENOMEM;
 	advance(segment->stream, &start, size, segment->copy);
-	memcpy(segment->copy + size, psb_pattern, PSB_SIZE);
+	segment_write_tail(segment->copy + size);
 	return 0;
 }
 

@@ -17,6 +17,7 @@ enum {
 #define RET 0xc3
 #define JZ_NEXT 0x74, 0x00
 #define JMP_RAX 0xff, 0xe0
+#define CALL(distance) 0xe8, (distance), 0, 0, 0
 #define CALL_RAX 0xff, 0xd0
 #define SYSCALL 0x0f, 0x05
 
@@ -357,6 +358,43 @@ static void returns_beyond_the_cpus_stack_are_an_error(void **state)
 	assert_int_equal(only_gap(fixture, FLOW_GAP_BAD_TRACE)->after_instructions, 2 * 70 + 1 + 64 + 1);
 }
 
+/* The second time round the edges are known, and the first branch that uses a bit is too deep for a transition. */
+static void a_transition_that_goes_part_of_the_way_keeps_its_return_addresses(void **state)
+{
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	for (unsigned taken = 0; taken < 2; taken++) {
+		put_tnt(out, 0x3e | taken, 6);
+		put_tnt(out, 1, 1);
+		put_address(out, TIP, BASE);
+	}
+	end_at(out, 0);
+	decode(fixture,
+	       CODE(CALL(2), JMP_RAX, CALL(8), CALL(21), JZ_NEXT, RET, CALL(1), RET, CALL(1), RET, CALL(1), RET, RET));
+#define ONE_ROUND 0, 7, 20, 26, 32, 38, 37, 31, 25, 12, 38, 17, 19, 5
+	ASSERT_FLOW(fixture, ONE_ROUND, ONE_ROUND);
+	assert_int_equal(fixture->seen.summary.libipt_segments, 0);
+}
+
+static void a_call_may_return_into_the_next_mapping(void **state)
+{
+	struct fixture *fixture = *state;
+	struct encoder *out = begin(fixture);
+	for (unsigned taken = 0; taken < 2; taken++) {
+		put_tnt(out, taken << 1 | 1, 2);
+		put_address(out, TIP, BASE);
+	}
+	end_at(out, 0);
+
+	/* jmp to the call; jz next; ret; call to the jz */
+	struct code codes[] = { CODE(0xeb, 0x03, JZ_NEXT, RET, 0xe8, 0xf8, 0xff, 0xff, 0xff), CODE(NOP, JMP_RAX) };
+	codes[1].address += codes[0].size;
+	subject_open(&fixture->subject, out, codes, ARRAY_LENGTH(codes));
+	subject_decode(&fixture->subject, FLOW_BLOCKS, (struct flow_options){ .jobs = 1 }, &fixture->seen);
+	ASSERT_FLOW(fixture, 0, 5, 2, 4, 10, 11, 0, 5, 2, 4, 10, 11);
+	assert_int_equal(fixture->seen.summary.libipt_segments, 0);
+}
+
 static void an_apx_instruction_is_a_named_gap(void **state)
 {
 	struct encoder *out = begin(*state);
@@ -579,6 +617,8 @@ int main(void)
 		CASE(a_trace_that_does_not_fit_is_skipped_to_the_next_psb),
 		CASE(a_loop_that_uses_no_trace_ends),
 		CASE(returns_beyond_the_cpus_stack_are_an_error),
+		CASE(a_transition_that_goes_part_of_the_way_keeps_its_return_addresses),
+		CASE(a_call_may_return_into_the_next_mapping),
 		CASE(an_apx_instruction_is_a_named_gap),
 		CASE(eretu_is_a_far_return),
 		CASE(event_trace_leaves_the_flow_alone),

@@ -58,7 +58,7 @@ static void compare_all(uint8_t address_bits)
 	pt_image_set_callback(pt_insn_get_image(decoder), read_code, code);
 
 	uint32_t random = 1;
-	size_t compared = 0;
+	size_t compared = 0, plain = 0;
 	for (size_t i = 0; i < ARRAY_LENGTH(prefixes) * ARRAY_LENGTH(escapes) * 256 * TRIES_PER_OPCODE; i++) {
 		for (size_t at = 0; at < sizeof(code); at++)
 			code[at] = (uint8_t)random_below(&random, 256);
@@ -70,7 +70,15 @@ static void compare_all(uint8_t address_bits)
 			compare_with_libipt(decoder, code, &ours, address_bits);
 			compared++;
 		}
+
+		size_t count = 1;
+		ours = (struct instruction){ .branch = FLOW_NO_BRANCH };
+		if (address_bits == 64 && instructions_size_plain(code, sizeof(code), SIZE_MAX, &ours.size, &count)) {
+			compare_with_libipt(decoder, code, &ours, address_bits);
+			plain++;
+		}
 	}
+	assert_true(address_bits != 64 || plain > 2000);
 	assert_true(compared > 20000);
 	pt_insn_free_decoder(decoder);
 	VEC_FREE(&trace.bytes);
@@ -86,11 +94,27 @@ static void sizes_match_in_32_bit_code(void **state UNUSED)
 	compare_all(32);
 }
 
+static void plain_instructions_stop_at_each_bound(void **state UNUSED)
+{
+	uint8_t code[CODE_SIZE], sizes[CODE_SIZE];
+	memset(code, 0x90, sizeof(code));
+	size_t count = 3;
+	assert_int_equal(instructions_size_plain(code, sizeof(code), SIZE_MAX, sizes, &count), 3);
+	count = sizeof(sizes);
+	assert_int_equal(instructions_size_plain(code, sizeof(code), 5, sizes, &count), 4);
+	count = sizeof(sizes);
+	assert_int_equal(instructions_size_plain(code, MAX_INSTRUCTION_SIZE + 3, SIZE_MAX, sizes, &count), 2);
+	assert_int_equal(count, 2);
+	assert_int_equal(instructions_size_plain(code + sizeof(code) - 1, 1, SIZE_MAX, sizes, &count), 0);
+	assert_int_equal(count, 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(sizes_match_in_64_bit_code),
 		cmocka_unit_test(sizes_match_in_32_bit_code),
+		cmocka_unit_test(plain_instructions_stop_at_each_bound),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -53,7 +53,7 @@ static void check_seeds(unsigned allowed)
 
 		struct flow_run first;
 		uint64_t start = flow_find_start(subject.trace, subject.spaces, &first);
-		assert_true(!start || start == run.ips.items[0]);
+		assert_true(!start || start == run.codes[0].address);
 		starts_found += start != 0;
 		subject_close(&subject);
 		machine_run_free(&run);
@@ -82,7 +82,7 @@ static void the_fast_engine_follows_it_with_all_lanes_busy(void **state UNUSED)
 		struct subject subject;
 		machine_run(seed, kinds[seed % ARRAY_LENGTH(kinds)] | WITH_SHORT_SEGMENTS, 4 * INSTRUCTIONS, &run);
 		open_run(&subject, &run);
-		full_runs += check_detail(&subject, &run, seed % 2 ? FLOW_TOTALS : FLOW_COUNTS, seed) > 256;
+		full_runs += check_detail(&subject, &run, seed % (FLOW_BLOCKS + 1), seed) > 256;
 		subject_close(&subject);
 		machine_run_free(&run);
 	}
