@@ -53,6 +53,10 @@ void pages_back_heap(void)
 	void *volatile block = malloc(HUGE_PAGE_SIZE);
 	free(block);
 	pages_prefer_huge(end, (size_t)((char *)sbrk(0) - end));
+
+	/* This is never used. Without it, all up to the first huge page would take a fault for each small one. */
+	static void *volatile padding;
+	padding = padding ?: malloc(ALIGN_UP((uintptr_t)end, HUGE_PAGE_SIZE) - (uintptr_t)end);
 }
 
 void *arena_alloc(struct arena *arena, size_t size)

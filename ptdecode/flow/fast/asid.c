@@ -15,11 +15,13 @@ struct asid_entry {
 uint64_t asid_of(struct fast_cache *cache, const struct space *space, uint8_t address_bits)
 {
 	struct asid_key key = { space, address_bits };
-	struct asid_entry *entry;
+	struct asid_entry *entry = cache->last_asid;
+	if (entry && entry->key.space == space && entry->key.address_bits == address_bits)
+		return entry->asid;
 	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): uthash reads the key as bytes */
 	HASH_FIND(hh, cache->asids, &key, sizeof(key), entry);
 	if (entry)
-		return entry->asid;
+		return (cache->last_asid = entry)->asid;
 
 	if (cache->asid_count == MAX_ASID || !(entry = malloc(sizeof(*entry))))
 		return 0;
@@ -37,5 +39,6 @@ void asids_free(struct fast_cache *cache)
 	HASH_CLEAR(hh, cache->asids);
 	while (entry)
 		free(TAKE_AND_SET(entry, entry->hh.next));
+	cache->last_asid = NULL;
 	cache->asid_count = 0;
 }

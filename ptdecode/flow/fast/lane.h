@@ -62,6 +62,7 @@ struct fast_cache {
 	struct transitions transitions;
 	struct slow_state *slow_states; /* all MAX_LANES */
 	struct asid_entry *asids;       /* one for each address space and code width */
+	struct asid_entry *last_asid;   /* that was found, or NULL */
 	uint32_t asid_count;
 	uint64_t counted_steps;
 	enum flow_vectors vectors;

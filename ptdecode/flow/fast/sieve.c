@@ -379,35 +379,57 @@ WIDE_INLINE struct wide_block classify_wide(const uint8_t *at, ptrdiff_t left, c
 
 #define EACH_BLOCK(b) _Pragma("GCC unroll 4") for (int(b) = 0; (b) < WIDE_BLOCKS; (b)++)
 
-/* As find_starts(). It is one long dependency chain, so several blocks take each link of it together. */
+/* In each 16 bytes, as look_up(). */
+WIDE_INLINE wide_octets near_look_up(wide_octets table, wide_octets places)
+{
+	return (wide_octets)_mm512_shuffle_epi8((__m512i)table, (__m512i)places);
+}
+
+/*
+ * Sets each block's `starts`, given the place of the first, which moves on past the blocks. Those after a packet of
+ * size 0 mean nothing. It is one long dependency chain, so several blocks take each link of it together.
+ *
+ * No packet is longer than a word of eight bytes, so one starts in each word. First each byte finds out, as if a packet
+ * started there, which others would start in its word and where the first in the next word would. Those hops then lead
+ * from the block's first packet into each word.
+ */
 WIDE_INLINE void find_wide_starts(struct wide_block *blocks, wide_octets *first)
 {
-	/* A place beyond the block points to itself. */
-	const wide_octets places = wide_places(), beyond = places + WIDE_BLOCK;
-	wide_octets leaps[7][WIDE_BLOCKS];
-	EACH_BLOCK(b)
-		leaps[0][b] = places + blocks[b].sizes;
-#pragma GCC unroll 6
-	for (int i = 0; i < 6; i++)
-		EACH_BLOCK(b)
-			leaps[i + 1][b] = wide_look_up(leaps[i][b], beyond, leaps[i][b]);
-
-	/* How far back each byte's packet starts. A leap past the byte wraps round, and is not the least. */
-	wide_octets behind[WIDE_BLOCKS];
+	/* A place within a word has this added, so that one beyond the word has its top bit set and looks up 0. */
+	const uint8_t bias = 0x80 - 8;
+	const wide_octets places = wide_places(), to_own_word = ~places & 8;
+	wide_octets hops[WIDE_BLOCKS], starts[WIDE_BLOCKS], entries[WIDE_BLOCKS];
 	EACH_BLOCK(b) {
-		behind[b] = places - *first;
-		blocks[b].starts = ~_mm512_movepi8_mask((__m512i)behind[b]);
-		*first = wide_pick(UINT64_MAX, leaps[6][b], *first) - WIDE_BLOCK;
+		hops[b] = (places & 7) + bias + blocks[b].sizes;
+		starts[b] = (wide_octets)_mm512_set1_epi64((long long)0x8040201008040201);
 	}
-#pragma GCC unroll 6
-	for (int i = 5; i >= 0; i--) {
+#pragma GCC unroll 3
+	for (int i = 0; i < 3; i++) {
 		EACH_BLOCK(b) {
-			wide_octets further = wide_pick(UINT64_MAX, leaps[i][b], places - behind[b]);
-			behind[b] = (wide_octets)_mm512_min_epu8((__m512i)behind[b], (__m512i)(places - further));
+			wide_octets next = hops[b] ^ to_own_word;
+			starts[b] |= near_look_up(starts[b], next);
+			hops[b] = (wide_octets)_mm512_max_epu8((__m512i)hops[b], (__m512i)near_look_up(hops[b], next));
 		}
 	}
+
+	/* Hops over 1, 2, 4 and 8 words. Byte n of `entries` takes those that add up to n. */
+	wide_octets leaps[4][WIDE_BLOCKS];
+	EACH_BLOCK(b)
+		leaps[0][b] = hops[b] + ((places & 0xf8) - bias);
+#pragma GCC unroll 3
+	for (int i = 0; i < 3; i++)
+		EACH_BLOCK(b)
+			leaps[i + 1][b] = wide_pick(UINT64_MAX, leaps[i][b], leaps[i][b]);
+	EACH_BLOCK(b)
+		entries[b] = TAKE_AND_SET(*first, wide_pick(UINT64_MAX, leaps[3][b], *first));
+#pragma GCC unroll 3
+	for (int i = 0; i < 3; i++)
+		EACH_BLOCK(b)
+			entries[b] = (wide_octets)_mm512_mask_permutexvar_epi8(
+				(__m512i)entries[b], (uint8_t)(0xf0ccaa >> 8 * i), (__m512i)entries[b],
+				(__m512i)leaps[i][b]);
 	EACH_BLOCK(b) {
-		blocks[b].starts &= are_equal(behind[b], wide_all(0));
+		blocks[b].starts = ((__v8du)wide_pick(UINT64_MAX, starts[b], entries[b]))[0];
 		/* Or the compiler would put off each block's chain until the block before has been kept. */
 		__asm__ volatile("" : "+r"(blocks[b].starts));
 	}
@@ -450,11 +472,10 @@ WIDE_INLINE void list_wide_timings(struct sieve *sieve, const struct wide_block 
  * CYC. */
 WIDE_INLINE bool keep_from_block(struct sieve *sieve, const struct wide_block *block, uint64_t *ends_filler, bool lists)
 {
-	uint64_t starts = block->starts, taken = UINT64_MAX;
+	uint64_t starts = block->starts, stops = starts & are_equal(block->sizes, wide_all(0)), taken = UINT64_MAX;
 	unsigned size = WIDE_BLOCK;
-	if (UNLIKELY(starts & are_equal(block->sizes, wide_all(0)) || sieve->size >= FULL ||
-		     (lists && sieve->timing_count >= FULL_OF_TIMINGS))) {
-		size = 63 - (unsigned)__builtin_clzll(starts);
+	if (UNLIKELY(stops || sieve->size >= FULL || (lists && sieve->timing_count >= FULL_OF_TIMINGS))) {
+		size = (unsigned)(stops ? __builtin_ctzll(stops) : 63 - __builtin_clzll(starts));
 		starts &= taken = first_bits(size);
 	}
 
