@@ -69,14 +69,14 @@ INLINE struct entries load_entries(const struct loop_constants *loop, const stru
 /* `effect` has a struct effect for each lane, or 0 for one that takes no transition. */
 INLINE void apply_effects(struct lane_group *group, words effect, enum flow_detail detail)
 {
-	words growth = (words)((signed_words)(effect << 16) >> 24);
-	words below_peak = greater(group->below_peak.all, effect >> 16 & 0xff) - growth;
+	words growth = (words)((signed_words)(effect << 8) >> 24);
+	words below_peak = greater(group->below_peak.all, effect >> 12 & 0xf) - growth;
 	group->top.all += growth * (uint32_t)sizeof(node_id);
 	group->below_peak.all =
 		choose(is_greater(every_lane(), below_peak, ALL(RETURN_STACK_DEPTH)), ALL(TOO_FAR_BELOW), below_peak);
 
 	words branches = detail == FLOW_CALLS ? (effect >> 24) % USED_TIP + (effect >> 31) : ALL(0);
-	group->counts.all += branches << 16 | (effect & 0xff);
+	group->counts.all += branches << BRANCHES_SHIFT | (effect & COUNTED_INSTRUCTIONS);
 
 	words tip_size = group->packets.all >> 8 & (words)((signed_words)effect >> 31);
 	words bytes = choose(is_equal(every_lane(), effect, ALL(0)), ALL(0), (group->packets.all + tip_size) & 0xff);
@@ -95,7 +95,7 @@ INLINE void take_entries(struct lane_group *group, const struct entries *entries
 	group->missed = group->busy & ~mask_bits(matches);
 
 	words effect = only_where(matches, entries->effect);
-	words node = choose(is_greater(every_lane(), ALL(0), effect << 16), entries->caller, entries->node);
+	words node = choose(is_greater(every_lane(), ALL(0), effect << 8), entries->caller, entries->node);
 	group->node.all = choose(matches, node | (effect & 0xff000000), group->key.all >> KEY_NODE_SHIFT);
 	if (detail != FLOW_TOTALS)
 		group->paths[group->rows++].all = entries->path;
@@ -146,7 +146,7 @@ static TARGET __attribute__((noinline)) void resolve_misses(const struct loop_co
 		group->node.all = choose(only_lane(i), ALL(top[transition->effect.growth] | (effect & 0xff000000)),
 					 group->node.all);
 	}
-	apply_effects(group, effects, FLOW_CALLS);
+	apply_effects(group, effects, cache->transitions.plan->detail);
 }
 
 INLINE void prefetch_entries(const struct loop_constants *loop, const struct lane_group *group)

@@ -108,6 +108,7 @@ struct token_walk {
 	bool has_tip;
 	bool is_cut_short; /* there may be more bits before the token's packet */
 	bool used_tip;
+	node_counts too_many_instructions; /* a mask */
 
 	struct walk_position {
 		node_id at;
@@ -130,9 +131,9 @@ static inline int depth_of(node_counts counts)
 	return counts >> COUNTED_DEPTH_SHIFT;
 }
 
-static inline bool is_past_limits(node_counts counts, node_counts peak)
+static inline bool is_past_limits(const struct token_walk *walk, node_counts counts, node_counts peak)
 {
-	return counts & (COUNTED_INSTRUCTIONS ^ UINT8_MAX) || peak >= (MAX_PEAK + 1) << COUNTED_DEPTH_SHIFT;
+	return counts & walk->too_many_instructions || peak >= (MAX_PEAK + 1) << COUNTED_DEPTH_SHIFT;
 }
 
 static inline void add_edge(struct walk_position *here, node_id to, bool taken, node_counts counts)
@@ -162,7 +163,7 @@ static __attribute__((noinline)) void take_linked_edges(struct token_walk *walk,
 		uint32_t taken = here.bits >> 31 | (uses_bit ^ 1);
 		node_id *top = &walk->pushed[depth_of(here.counts)];
 		node_id to = links_next(links, taken) | (*top & -((uint32_t)added >> 31 & taken));
-		if (!to || !bits || is_past_limits(counts, MAX(here.peak, counts)))
+		if (!to || !bits || is_past_limits(walk, counts, MAX(here.peak, counts)))
 			break;
 		__builtin_prefetch((const char *)&all_links[to] + CACHE_LINE);
 		top[1] = links_next(links, false);
@@ -272,7 +273,7 @@ static inline void follow_token(struct token_walk *walk)
 		if ((!walk->has_tip && here->bits == NO_BITS_LEFT) || here->edge == walk->draft.edges + MAX_PATH_BLOCKS)
 			return;
 	} while (take_any_edge(walk) && here->at && !walk->used_tip &&
-		 !(here->counts & COUNTED_BITS && is_past_limits(here->counts, here->peak)));
+		 !(here->counts & COUNTED_BITS && is_past_limits(walk, here->counts, here->peak)));
 }
 
 /*
@@ -290,7 +291,7 @@ static inline bool go_back_to_end(struct token_walk *walk)
 		const struct path_edge *last = here->edge - 1;
 		bool may_end =
 			walk->used_tip | !(last->counts & COUNTED_BITS) | walk->graph->links[last->from].uses_bit;
-		if (LIKELY(may_end && !is_past_limits(last->counts, last->peak) &&
+		if (LIKELY(may_end && !is_past_limits(walk, last->counts, last->peak) &&
 			   depth_of(last->counts) <= MAX_PUSHES)) {
 			here->at = last->to;
 			here->counts = last->counts;
@@ -339,6 +340,7 @@ static inline void start_walk(struct token_walk *walk, struct graph *graph, cons
 	walk->has_tip = token.tip;
 	walk->is_cut_short = walk->tip_kind != TIP_AFTER_BITS && bit_count == most_token_bits(token_node(token));
 	walk->used_tip = false;
+	walk->too_many_instructions = plan->detail == FLOW_CALLS ? COUNTED_INSTRUCTIONS ^ UINT8_MAX : 0;
 	walk->here = (struct walk_position){ .at = token_node(token),
 					     .bits = (token.key << 1 | 1) << (31 - bit_count),
 					     .edge = walk->draft.edges };
@@ -352,7 +354,7 @@ static inline void write_transition(struct transition *ret, struct token token, 
 	typedef uint32_t half __attribute__((vector_size(16), may_alias, aligned(4)));
 	node_counts counts = walk->here.counts;
 	int depth = depth_of(counts);
-	struct effect effect = { .instructions = (uint8_t)counts,
+	struct effect effect = { .instructions = counts & COUNTED_INSTRUCTIONS,
 				 .growth = (int8_t)depth,
 				 .peak = (uint8_t)depth_of(walk->here.peak),
 				 .used = (uint8_t)((counts & COUNTED_BITS) / COUNTED_BIT | walk->used_tip * USED_TIP) };

@@ -85,10 +85,10 @@ struct transition {
 	uint64_t tip;
 	uint32_t key; /* 0 in a free slot */
 	struct effect {
-		uint8_t instructions;
-		int8_t growth; /* of the stack: -1 after a return */
-		uint8_t peak;  /* the most that it grew on the way */
-		uint8_t used;  /* how many of the token's bits, plus USED_TIP */
+		uint16_t instructions : 12; /* at FLOW_CALLS, no more than a path's byte can hold */
+		uint16_t peak : 4;          /* the most that the stack grew on the way */
+		int8_t growth;              /* of the stack: -1 after a return */
+		uint8_t used;               /* how many of the token's bits, plus USED_TIP */
 	} effect;
 };
 

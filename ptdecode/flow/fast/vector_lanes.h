@@ -22,6 +22,7 @@
 
 enum {
 	QUADS = GROUP_LANES / 4,
+	BRANCHES_SHIFT = 20,
 };
 
 /* A vector that single lanes can be read from too. */
@@ -49,7 +50,7 @@ struct lane_group {
 	union lane_words top;             /* in bytes, from the start of the slow states */
 	union lane_words node;            /* the one at `top`, with the last step's effect.used in the top byte */
 	union lane_words below_peak;
-	union lane_words counts; /* since the lane was loaded: branches << 16 | instructions */
+	union lane_words counts; /* since the lane was loaded: branches << BRANCHES_SHIFT | instructions */
 
 	/* The step under way. */
 	union lane_words key;
@@ -66,7 +67,9 @@ struct lane_group {
 	union lane_words paths[GROUP_LANES];
 };
 
-_Static_assert(BURST *UINT8_MAX <= UINT16_MAX, "lane_group.counts must have room for a burst");
+_Static_assert((BURST * COUNTED_INSTRUCTIONS) >> BRANCHES_SHIFT == 0 &&
+		       (BURST * (TOKEN_BITS + 1)) >> (32 - BRANCHES_SHIFT) == 0,
+	       "lane_group.counts must have room for a burst");
 
 static void load_lane(const struct fast_cache *cache, struct lane_group *group, unsigned i,
 		      const struct simd_lane *lane)
@@ -119,8 +122,8 @@ static void store_lane(const struct fast_cache *cache, const struct lane_group *
 	lane_drop_bits(lane, (group->node.of[i] >> 24) % USED_TIP);
 	lane->top = (node_id *)((char *)cache->slow_states + group->top.of[i]);
 	lane->below_peak = group->below_peak.of[i];
-	lane->instructions += (uint16_t)group->counts.of[i];
-	lane->branch += group->counts.of[i] >> 16;
+	lane->instructions += group->counts.of[i] % (1U << BRANCHES_SHIFT);
+	lane->branch += group->counts.of[i] >> BRANCHES_SHIFT;
 }
 
 /* Logs one lane's rows but the last, in which it took no transition. */
