@@ -66,8 +66,11 @@ INLINE struct entries load_entries(const struct loop_constants *loop, const stru
 	};
 }
 
-/* `effect` has a struct effect for each lane, or 0 for one that takes no transition. */
-INLINE void apply_effects(struct lane_group *group, words effect, enum flow_detail detail)
+/*
+ * `effect` has a struct effect for each lane, or 0 for one that takes no transition. The lowest byte of `passed` is how
+ * far the lane has read beside the TIP that it uses.
+ */
+INLINE void apply_effects(struct lane_group *group, words effect, words passed, enum flow_detail detail)
 {
 	words growth = (words)((signed_words)(effect << 8) >> 24);
 	words below_peak = greater(group->below_peak.all, effect >> 12 & 0xf) - growth;
@@ -79,7 +82,7 @@ INLINE void apply_effects(struct lane_group *group, words effect, enum flow_deta
 	group->counts.all += branches << BRANCHES_SHIFT | (effect & COUNTED_INSTRUCTIONS);
 
 	words tip_size = group->packets.all >> 8 & (words)((signed_words)effect >> 31);
-	words bytes = choose(is_equal(every_lane(), effect, ALL(0)), ALL(0), (group->packets.all + tip_size) & 0xff);
+	words bytes = (passed + tip_size) & 0xff;
 	group->next.half[0] += UNPACK(lo, 32, bytes, ALL(0));
 	group->next.half[1] += UNPACK(hi, 32, bytes, ALL(0));
 }
@@ -99,7 +102,7 @@ INLINE void take_entries(struct lane_group *group, const struct entries *entries
 	group->node.all = choose(matches, node | (effect & 0xff000000), group->key.all >> KEY_NODE_SHIFT);
 	if (detail != FLOW_TOTALS)
 		group->paths[group->rows++].all = entries->path;
-	apply_effects(group, effect, detail);
+	apply_effects(group, effect, group->packets.all, detail);
 }
 
 static TARGET void take_slow_step(const struct loop_constants *loop, struct lane_group *group, unsigned i)
@@ -107,7 +110,6 @@ static TARGET void take_slow_step(const struct loop_constants *loop, struct lane
 	struct simd_lane *lane = &group->lanes[i];
 	store_lane(loop->cache, group, i);
 	log_earlier_rows(group, i);
-	lane->next += (uint8_t)group->packets.of[i];
 	*lane->top = group->node.of[i];
 
 	enum lane_kind kind = lane->slow->kind;
@@ -146,7 +148,7 @@ static TARGET __attribute__((noinline)) void resolve_misses(const struct loop_co
 		group->node.all = choose(only_lane(i), ALL(top[transition->effect.growth] | (effect & 0xff000000)),
 					 group->node.all);
 	}
-	apply_effects(group, effects, cache->transitions.plan->detail);
+	apply_effects(group, effects, ALL(0), cache->transitions.plan->detail);
 }
 
 INLINE void prefetch_entries(const struct loop_constants *loop, const struct lane_group *group)
