@@ -140,8 +140,12 @@ static struct function *find(const struct function_table *table, uint64_t addres
 {
 	/* A branch-free binary search. The first function starts at 0, so there is always an answer. */
 	size_t index = 0;
-	for (size_t left = table->functions.count; left > 1; left -= left / 2)
+	for (size_t left = table->functions.count; left > 1; left -= left / 2) {
+		/* A large table fits no cache, so this asks for all that the step after the next may read. */
+		for (size_t eighths = 1; eighths < 8; eighths += 2)
+			__builtin_prefetch(&table->starts[index + left * eighths / 8]);
 		index += table->starts[index + left / 2] <= address ? left / 2 : 0;
+	}
 	return &table->functions.items[index].public;
 }
 

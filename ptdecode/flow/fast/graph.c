@@ -13,6 +13,7 @@ enum {
 	BUCKET_SPAN = 16, /* in bytes of code */
 	BUCKET_MARKS = 12,
 	EXTERNAL_REGION = 0,
+	PREFETCHED_CODE = 4 * CACHE_LINE,
 };
 
 struct node_bucket {
@@ -158,7 +159,8 @@ node_id graph_link(struct graph *graph, node_id id, bool taken)
 	if (ip < mapping->start || ip >= mapping->end)
 		return graph_external(graph, ip);
 
-	for (size_t ahead = 0; ahead < 3 * CACHE_LINE; ahead += CACHE_LINE)
+	bool is_far = taken && (node->displacement > PREFETCHED_CODE || node->displacement < -PREFETCHED_CODE);
+	for (size_t ahead = 0; is_far && ahead < PREFETCHED_CODE; ahead += CACHE_LINE)
 		prefetch_address(graph, node->region, ip + ahead);
 	struct node_links *links = &graph->links[id];
 	if (taken && links->growth > 0)

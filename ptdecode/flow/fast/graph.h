@@ -117,12 +117,6 @@ static inline const struct node *graph_node(struct graph *graph, node_id id)
 	return &graph->nodes[id];
 }
 
-/* Nodes are made as the flow first reaches them, so those that follow one are the likeliest to be needed next. */
-static inline void graph_prefetch_after(const struct graph *graph, node_id id)
-{
-	__builtin_prefetch((const char *)&graph->links[id] + CACHE_LINE);
-}
-
 /* These two take a struct node_links as one word. This has no branch, since `taken` cannot be predicted. */
 static inline node_id links_next(uint64_t links, bool taken)
 {

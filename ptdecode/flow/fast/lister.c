@@ -7,7 +7,7 @@
 
 enum {
 	USUAL_BRIEFS = 4,       /* in a path */
-	PREFETCH_DISTANCE = 24, /* in steps */
+	PREFETCH_DISTANCE = 80, /* in steps */
 };
 
 typedef uint64_t four_briefs __attribute__((vector_size(32), aligned(4), may_alias));

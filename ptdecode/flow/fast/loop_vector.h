@@ -13,7 +13,6 @@
 
 enum {
 	MIN_TURNS = 4, /* from one step of a group to its next: the first stage follows the last within a turn */
-	HASHED_GROUPS = MAX_LANES / GROUP_LANES,
 };
 
 struct loop_constants {
@@ -66,11 +65,8 @@ INLINE struct entries load_entries(const struct loop_constants *loop, const stru
 	};
 }
 
-/*
- * `effect` has a struct effect for each lane, or 0 for one that takes no transition. The lowest byte of `passed` is how
- * far the lane has read beside the TIP that it uses.
- */
-INLINE void apply_effects(struct lane_group *group, words effect, words passed, enum flow_detail detail)
+/* `effect` has a struct effect for each lane, or 0 for one that stays where it is. */
+INLINE void apply_effects(struct lane_group *group, words effect, enum flow_detail detail)
 {
 	words growth = (words)((signed_words)(effect << 8) >> 24);
 	words below_peak = greater(group->below_peak.all, effect >> 12 & 0xf) - growth;
@@ -82,14 +78,14 @@ INLINE void apply_effects(struct lane_group *group, words effect, words passed, 
 	group->counts.all += branches << BRANCHES_SHIFT | (effect & COUNTED_INSTRUCTIONS);
 
 	words tip_size = group->packets.all >> 8 & (words)((signed_words)effect >> 31);
-	words bytes = (passed + tip_size) & 0xff;
+	words bytes = choose(is_equal(every_lane(), effect, ALL(0)), ALL(0), (group->packets.all + tip_size) & 0xff);
 	group->next.half[0] += UNPACK(lo, 32, bytes, ALL(0));
 	group->next.half[1] += UNPACK(hi, 32, bytes, ALL(0));
 }
 
-/* Takes the entries that match their tokens, and notes the lanes that missed. */
-INLINE void take_entries(struct lane_group *group, const struct entries *entries, enum flow_detail detail,
-			 enum loop_reach reach)
+/* Takes the entries that match their tokens, but for their effects, which it returns. Notes the lanes that missed. */
+INLINE words take_entries(struct lane_group *group, const struct entries *entries, enum flow_detail detail,
+			  enum loop_reach reach)
 {
 	struct token_tips tips = tips_of(group, reach);
 	words differences =
@@ -102,7 +98,7 @@ INLINE void take_entries(struct lane_group *group, const struct entries *entries
 	group->node.all = choose(matches, node | (effect & 0xff000000), group->key.all >> KEY_NODE_SHIFT);
 	if (detail != FLOW_TOTALS)
 		group->paths[group->rows++].all = entries->path;
-	apply_effects(group, effect, group->packets.all, detail);
+	return effect;
 }
 
 static TARGET void take_slow_step(const struct loop_constants *loop, struct lane_group *group, unsigned i)
@@ -110,6 +106,7 @@ static TARGET void take_slow_step(const struct loop_constants *loop, struct lane
 	struct simd_lane *lane = &group->lanes[i];
 	store_lane(loop->cache, group, i);
 	log_earlier_rows(group, i);
+	lane->next += (uint8_t)group->packets.of[i];
 	*lane->top = group->node.of[i];
 
 	enum lane_kind kind = lane->slow->kind;
@@ -122,111 +119,154 @@ static TARGET void take_slow_step(const struct loop_constants *loop, struct lane
 	}
 }
 
-/* Completes the step for the lanes that missed. */
-static TARGET __attribute__((noinline)) void resolve_misses(const struct loop_constants *loop, struct lane_group *group)
+/* Does for a lane that missed what take_entries() would have, or else takes a slow step. */
+static __attribute__((noinline)) void resolve_miss(const struct loop_constants *loop, struct lane_group *group,
+						   unsigned i)
 {
 	struct fast_cache *cache = loop->cache;
-	struct token_tips tips = tips_of(group, REACH_GENERAL);
-	words effects = ALL(0);
-	for (; group->missed; group->missed &= group->missed - 1) {
-		unsigned i = (unsigned)__builtin_ctz(group->missed);
-		struct token token = { (uint64_t)tips.high[i] << 32 | tips.low[i], group->key.of[i] };
-		const struct transition *transition =
-			transitions_get(&cache->transitions, &cache->graph, &group->lanes[i].slow->view, token);
-		if (!transition) {
-			take_slow_step(loop, group, i);
-			continue;
-		}
-		node_id *top = top_of(loop, group, i);
-		copy_to_stack(top, transition);
-		if (group->rows)
-			group->paths[group->rows - 1].of[i] = transition->path;
-
-		/* A load of a whole vector would have to wait for a store to one of its lanes. */
-		uint32_t effect = effect_word(transition->effect);
-		effects = choose(only_lane(i), ALL(effect), effects);
-		group->node.all = choose(only_lane(i), ALL(top[transition->effect.growth] | (effect & 0xff000000)),
-					 group->node.all);
+	const struct transition *transition =
+		transitions_get(&cache->transitions, &cache->graph, &group->lanes[i].slow->view, token_of(group, i));
+	if (!transition) {
+		take_slow_step(loop, group, i);
+		return;
 	}
-	apply_effects(group, effects, ALL(0), cache->transitions.plan->detail);
+	node_id *top = (node_id *)(loop->slow_states + group->top.of[i]);
+	copy_to_stack(top, transition);
+	group->node.of[i] = top[transition->effect.growth] | (uint32_t)transition->effect.used << 24;
+	group->effect.of[i] = effect_word(transition->effect);
+	if (group->rows)
+		group->paths[group->rows - 1].of[i] = transition->path;
 }
 
-INLINE void prefetch_entries(const struct loop_constants *loop, const struct lane_group *group)
+static TARGET __attribute__((noinline)) void resolve_misses(const struct loop_constants *loop, struct lane_group *group)
 {
-	UNROLLED(i, GROUP_LANES)
-		__builtin_prefetch(entry_of(loop, group, i));
+	group->effect.all = ALL(0);
+	for (; group->missed; group->missed &= group->missed - 1)
+		resolve_miss(loop, group, (unsigned)__builtin_ctz(group->missed));
+	apply_effects(group, group->effect.all, loop->cache->transitions.plan->detail);
 }
 
-INLINE void prefetch_for_misses(const struct loop_constants *loop, const struct lane_group *group)
+INLINE void log_if_full(struct lane_group *group, enum flow_detail detail)
 {
-	for (unsigned missed = group->missed; missed; missed &= missed - 1) {
-		unsigned i = (unsigned)__builtin_ctz(missed);
-		transitions_prefetch(&loop->cache->graph, entry_of(loop, group, i), group->node.of[i]);
-	}
+	if (detail != FLOW_TOTALS && UNLIKELY(group->rows == GROUP_LANES))
+		log_rows(group);
 }
 
-/* The group that each stage has just been taken for, or NULL, and what it left for the next. */
-struct pipeline {
-	struct lane_group *loaded, *read, *looked_up;
-	struct four_words trace;
-	struct after_tnts after_tnts;
-	struct entries entries;
-};
-
-/*
- * Takes all stages but the first, the latest first. The groups in `hashed`, by turn, wait `delay` turns more before
- * their entries are loaded.
- */
-INLINE void advance_pipeline(const struct loop_constants *loop, struct pipeline *line, struct lane_group **hashed,
-			     size_t turn, size_t delay, enum flow_detail detail, enum loop_reach reach)
+INLINE struct four_words start_step(const struct lane_group *group, unsigned round)
 {
-	if (LIKELY(line->looked_up)) {
-		take_entries(line->looked_up, &line->entries, detail, reach);
-		if (loop->prefetches)
-			prefetch_for_misses(loop, line->looked_up);
-	}
-	if (LIKELY(line->looked_up = hashed[(turn - 1 - delay) % HASHED_GROUPS]))
-		line->entries = load_entries(loop, line->looked_up);
-	if (LIKELY(hashed[turn % HASHED_GROUPS] = line->read)) {
-		find_tokens(line->read, &line->after_tnts, loop->shift, reach);
-		if (loop->prefetches)
-			prefetch_entries(loop, line->read);
-	}
-	if (LIKELY(line->read = TAKE(line->loaded)))
-		line->after_tnts = read_tnts(line->read, &line->trace, reach);
+	/* There are more lanes than the processor's prefetcher can follow. */
+	__builtin_prefetch(group->next.at[round % GROUP_LANES] + 3 * CACHE_LINE);
+	return load_trace(group);
+}
+
+/* Once a quarter of the lanes are idle, it pays to put the rest in fewer groups. */
+INLINE bool are_many_idle(const struct loop_constants *loop, size_t count)
+{
+	return *loop->stopped >= count * GROUP_LANES / 4;
 }
 
 /* Each round starts a step in every group, but the last, which lets those under way finish. */
-INLINE void run(const struct loop_constants *shared, struct lane_group *groups, size_t count, enum flow_detail detail,
-		enum loop_reach reach)
+INLINE void run_pipelined(const struct loop_constants *shared, struct lane_group *groups, size_t count,
+			  enum flow_detail detail, enum loop_reach reach)
 {
 	const struct loop_constants loop = *shared;
-	const size_t turns = MAX(count, MIN_TURNS);
-	/* Of the turns to spare, one is for prefetch_for_misses() and the rest are for prefetch_entries(). */
-	const size_t delay = loop.prefetches ? turns - MIN(turns, MIN_TURNS + 1) : 0;
-	struct pipeline line = { 0 };
-	struct lane_group *hashed[HASHED_GROUPS] = { 0 };
-	size_t turn = 0;
+	/* The group that each stage has just been taken for, or NULL, and what it left for the next. */
+	struct lane_group *loaded = NULL, *read = NULL, *hashed = NULL, *looked_up = NULL;
+	struct four_words trace = { 0 };
+	struct after_tnts after_tnts = { 0 };
+	struct entries entries = { 0 };
+
 	for (unsigned round = 0, rounds = BURST; round <= rounds; round++) {
-		/* Once a quarter of the lanes are idle, it pays to put the rest in fewer groups. */
-		if (*loop.stopped >= count * GROUP_LANES / 4)
-			rounds = round;
-		for (size_t i = 0; i < turns; i++) {
-			advance_pipeline(&loop, &line, hashed, turn++, delay, detail, reach);
-			if (UNLIKELY(i >= count))
+		rounds = are_many_idle(&loop, count) ? round : rounds;
+		for (size_t turn = 0; turn < MAX(count, MIN_TURNS); turn++) {
+			if (LIKELY(looked_up))
+				apply_effects(looked_up, take_entries(looked_up, &entries, detail, reach), detail);
+			if (LIKELY(looked_up = hashed))
+				entries = load_entries(&loop, looked_up);
+			if (LIKELY(hashed = read))
+				find_tokens(hashed, &after_tnts, loop.shift, reach);
+			if (LIKELY(read = TAKE(loaded)))
+				after_tnts = read_tnts(read, &trace, reach);
+			if (UNLIKELY(turn >= count))
 				continue;
-			struct lane_group *group = &groups[i];
-			if (UNLIKELY(group->missed))
-				resolve_misses(shared, group);
-			if (detail != FLOW_TOTALS && UNLIKELY(group->rows == GROUP_LANES))
-				log_rows(group);
-			if (UNLIKELY(round == rounds))
-				continue;
-			/* There are more lanes than the processor's prefetcher can follow. */
-			__builtin_prefetch(group->next.at[round % GROUP_LANES] + 3 * CACHE_LINE);
-			line.trace = load_trace(line.loaded = group);
+			if (UNLIKELY(groups[turn].missed))
+				resolve_misses(shared, &groups[turn]);
+			log_if_full(&groups[turn], detail);
+			if (LIKELY(round < rounds))
+				trace = start_step(loaded = &groups[turn], round);
 		}
 	}
+}
+
+/* Consecutive groups. */
+struct group_span {
+	struct lane_group *first, *end;
+};
+
+#define EACH_GROUP(group, span) for (struct lane_group * (group) = (span).first; (group) < (span).end; (group)++)
+
+INLINE void ask_for_entries(const struct loop_constants *loop, struct group_span span, unsigned round,
+			    enum loop_reach reach)
+{
+	struct after_tnts after_tnts[MAX_LANES / GROUP_LANES / 2];
+	EACH_GROUP(group, span) {
+		struct four_words trace = start_step(group, round);
+		after_tnts[group - span.first] = read_tnts(group, &trace, reach);
+	}
+	EACH_GROUP(group, span)
+		find_tokens(group, &after_tnts[group - span.first], loop->shift, reach);
+	EACH_GROUP(group, span)
+		UNROLLED(i, GROUP_LANES)
+			__builtin_prefetch(entry_of(loop, group, i));
+}
+
+INLINE void take_span(const struct loop_constants *loop, const struct loop_constants *shared, struct group_span span,
+		      enum flow_detail detail, enum loop_reach reach)
+{
+	uint64_t missed = 0;
+	EACH_GROUP(group, span) {
+		struct entries entries = load_entries(loop, group);
+		group->effect.all = take_entries(group, &entries, detail, reach);
+		missed |= (uint64_t)group->missed << (group - span.first) * GROUP_LANES;
+	}
+	for (uint64_t rest = missed; rest; rest &= rest - 1) {
+		unsigned lane = (unsigned)__builtin_ctzll(rest), i = lane % GROUP_LANES;
+		const struct lane_group *group = span.first + lane / GROUP_LANES;
+		transitions_prefetch(&loop->cache->graph, entry_of(loop, group, i), group->node.of[i]);
+	}
+	for (; missed; missed &= missed - 1) {
+		unsigned lane = (unsigned)__builtin_ctzll(missed);
+		resolve_miss(shared, span.first + lane / GROUP_LANES, lane % GROUP_LANES);
+	}
+	EACH_GROUP(group, span) {
+		apply_effects(group, group->effect.all, detail);
+		log_if_full(group, detail);
+	}
+}
+
+INLINE void run_in_halves(const struct loop_constants *shared, struct lane_group *groups, size_t count,
+			  enum flow_detail detail, enum loop_reach reach)
+{
+	const struct loop_constants loop = *shared;
+	struct group_span span = { groups, groups + count / 2 }, other = { span.end, groups + count };
+	for (unsigned turn = 0, rounds = BURST; turn < 2 * rounds + 2; turn++) {
+		if (UNLIKELY(are_many_idle(&loop, count)))
+			rounds = MIN(rounds, (turn + 1) / 2);
+		if (turn >= 2)
+			take_span(&loop, shared, span, detail, reach);
+		if (turn < 2 * rounds)
+			ask_for_entries(&loop, span, turn / 2, reach);
+		span = TAKE_AND_SET(other, span);
+	}
+}
+
+INLINE void run(const struct loop_constants *loop, struct lane_group *groups, size_t count, enum flow_detail detail,
+		enum loop_reach reach)
+{
+	if (loop->prefetches)
+		run_in_halves(loop, groups, count, detail, reach);
+	else
+		run_pipelined(loop, groups, count, detail, reach);
 }
 
 /* Has the compiler make a loop for each reach. */

@@ -165,6 +165,7 @@ static __attribute__((noinline)) void take_linked_edges(struct token_walk *walk,
 		node_id to = links_next(links, taken) | (*top & -((uint32_t)added >> 31 & taken));
 		if (!to || !bits || is_past_limits(walk, counts, MAX(here.peak, counts)))
 			break;
+		/* Nodes are made as the flow first reaches them, so those after this are likely to be next. */
 		__builtin_prefetch((const char *)&all_links[to] + CACHE_LINE);
 		top[1] = links_next(links, false);
 		here.bits = bits;
@@ -308,19 +309,33 @@ static bool enable(struct token_walk *walk)
 	return walk->tip_kind == TIP_ENABLES && walk->here.bits == NO_BITS_LEFT && (walk->here.at = use_tip(walk));
 }
 
+/*
+ * Disassembles where each transfer leads: the block there names its function, which the path would otherwise search
+ * for. All that the path will read starts to load together, one link of each chain at a time.
+ */
+static void prepare_transfers(struct graph *graph, const struct path_draft *draft)
+{
+	node_id ends[2 * MAX_PATH_BLOCKS];
+	size_t count = 0;
+	for (const struct path_edge *edge = draft->edges; edge < draft->edges + draft->count; edge++) {
+		ends[count] = edge->from;
+		ends[count + 1] = edge->to;
+		count += links_stay_in_function(graph->links[edge->from], edge->taken) ? 0 : 2;
+	}
+	for (size_t i = 0; i < count; i++) {
+		__builtin_prefetch(&graph->nodes[ends[i]]);
+		if (graph->links[ends[i]].kind == NODE_UNDECODED)
+			graph_decode(graph, ends[i]);
+		__builtin_prefetch((const char *)graph->blocks[ends[i]] + offsetof(struct flow_block, mapping));
+		__builtin_prefetch((const char *)graph->blocks[ends[i]] + offsetof(struct flow_block, branch));
+	}
+}
+
 static uint32_t add_path(struct transitions *transitions, struct graph *graph, const struct code_view *view,
 			 const struct path_draft *draft)
 {
-	if (transitions->plan->detail == FLOW_CALLS) {
-		for (const struct path_edge *edge = draft->edges; edge < draft->edges + draft->count; edge++) {
-			if (links_stay_in_function(graph->links[edge->from], edge->taken))
-				continue;
-			/* The block there names its function, which the path would otherwise search for. */
-			__builtin_prefetch(graph->blocks[edge->from]);
-			graph_node(graph, edge->to);
-			__builtin_prefetch(graph->blocks[edge->to]);
-		}
-	}
+	if (transitions->plan->detail == FLOW_CALLS)
+		prepare_transfers(graph, draft);
 	uint32_t path = transitions->paths_used;
 	transitions->paths_used += path_write(transitions->paths, path, transitions->plan, graph, view->space, draft);
 	return path;
@@ -369,6 +384,10 @@ static bool make_transition(struct transitions *transitions, struct graph *graph
 {
 	struct token_walk walk;
 	start_walk(&walk, graph, transitions->plan, view, token);
+	if (transitions->paths) {
+		__builtin_prefetch(&graph->nodes[walk.here.at]);
+		__builtin_prefetch(&graph->blocks[walk.here.at]);
+	}
 	if (UNLIKELY(walk.here.at == OFF_NODE) ? !enable(&walk) : (follow_token(&walk), !go_back_to_end(&walk)))
 		return false;
 	walk.draft.count = (unsigned)(walk.here.edge - walk.draft.edges);

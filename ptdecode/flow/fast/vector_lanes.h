@@ -56,6 +56,7 @@ struct lane_group {
 	union lane_words key;
 	union lane_words entry;   /* in bytes, into the table */
 	union lane_words packets; /* enum tip_kind as in a token | the TIP's size << 8 | that of the TNTs before it */
+	union lane_words effect;  /* a struct effect that has yet to be applied, or 0 */
 	unsigned missed;          /* a bit for each lane whose transition was not in its home slot */
 
 	unsigned busy; /* a bit for each lane that does not just fill the group up */

@@ -157,6 +157,13 @@ INLINE struct token_tips tips_of(const struct lane_group *group, enum loop_reach
 				    only_where(has_tip, group->ip_high.all ^ kind) };
 }
 
+static inline struct token token_of(const struct lane_group *group, unsigned i)
+{
+	uint32_t packets = group->packets.of[i], kind = packets >> 16 << 16;
+	uint64_t tip = (uint64_t)(group->ip_high.of[i] ^ kind) << 32 | group->ip_low.of[i];
+	return (struct token){ tip & -(uint64_t)((packets ^ kind) > 0xff), group->key.of[i] };
+}
+
 /* Reads the TIP, and finds the token's home slot. `shift` is that of struct transitions. */
 INLINE void find_tokens(struct lane_group *group, const struct after_tnts *read, unsigned shift, enum loop_reach reach)
 {

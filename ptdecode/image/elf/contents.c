@@ -176,12 +176,15 @@ static bool copy_from_original(struct contents *contents, const struct compresse
 	AUTO(closep) int fd = open_regular_file(contents->original);
 	struct iovec place = { contents->base + range->offset, range->size };
 	struct stat status;
-	if (fd >= 0 && fstat(fd, &status) == 0 && (size_t)status.st_size == contents->size &&
-	    preadv2(fd, &place, 1, (off_t)range->offset, RWF_NOWAIT) == (ssize_t)range->size &&
-	    crc32c(0, place.iov_base, range->size) == range->crc32c)
+	bool is_alike = fd >= 0 && fstat(fd, &status) == 0 && (size_t)status.st_size == contents->size;
+	ssize_t size = is_alike ? preadv2(fd, &place, 1, (off_t)range->offset, RWF_NOWAIT) : -1;
+	/* Then other parts of the file may still be in the page cache. */
+	bool would_wait = is_alike && (size < 0 ? errno == EAGAIN : size < (ssize_t)range->size);
+	if (size == (ssize_t)range->size && crc32c(0, place.iov_base, range->size) == range->crc32c)
 		return true;
 	memset(place.iov_base, 0, range->size);
-	contents->original_has_failed = true;
+	if (!would_wait)
+		contents->original_has_failed = true;
 	return false;
 }
 
