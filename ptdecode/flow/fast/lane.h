@@ -20,7 +20,7 @@
 enum {
 	AVX2_LANES = 8,
 	AVX512_LANES = 16,
-	USUAL_LANES = 5 * AVX512_LANES, /* a group for each stage in loop_vector.h */
+	USUAL_LANES = 5 * AVX512_LANES, /* a group for each stage in vector/loop.h */
 	MAX_LANES = 128,
 	MANY_TRANSITIONS = 1 << 16,
 	BURST = MAX_RANGE_STEPS, /* steps that a lane may take between two checks of its stack and log */
@@ -171,7 +171,7 @@ void lanes_run(struct fast_cache *cache, struct simd_lane *lanes, size_t count);
 /* lanes_run() for lanes of any kind but LANE_PLAIN. */
 void lanes_run_general(struct fast_cache *cache, struct simd_lane *lanes, size_t count);
 
-/* loop_avx2.c and loop_avx512.c. The lanes are all LANE_PLAIN or, at FLOW_TOTALS and FLOW_COUNTS, all LANE_GENERAL. */
+/* vector/. The lanes are all LANE_PLAIN or, at FLOW_TOTALS and FLOW_COUNTS, all LANE_GENERAL. */
 
 void lanes_run_avx2(struct fast_cache *cache, struct simd_lane *lanes, size_t count);
 void lanes_run_avx512(struct fast_cache *cache, struct simd_lane *lanes, size_t count);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* loop_vector.h for sixteen lanes at a time. */
+/* loop.h for sixteen lanes at a time. */
 #include <immintrin.h>
 
 #include "ptdecode/flow/fast/lane.h"
@@ -132,7 +132,7 @@ INLINE void zip(words a, words b, words *ret)
 	ret[1] = (words)_mm512_permutex2var_epi32((pairs)a, (pairs)(first + 8), (pairs)b);
 }
 
-#include "ptdecode/flow/fast/loop_vector.h"
+#include "ptdecode/flow/fast/vector/loop.h"
 
 void lanes_run_avx512(struct fast_cache *cache, struct simd_lane *lanes, size_t count)
 {

@@ -1,156 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The inner loop for groups of lanes. It takes the same steps as loop.c. Memory is reached one lane at a time: gathers
- * are slower than that on most processors.
+ * The inner loop for groups of lanes. It takes the same steps as fast/loop.c. Memory is reached one lane at a time:
+ * gathers are slower than that on most processors.
  *
  * A step is one dependency chain, of more instructions than the processor can keep waiting. So it is cut into five
- * stages, and each turn of the loop takes every stage once, for five different groups. What a stage needs is then ready
- * from the turn before, in registers, and the stages that load and store overlap with those that compute.
+ * stages, with other groups' work between them: load the trace, read TNTs, find the token, load its entry, and take
+ * that.
  */
 #pragma once
 
-#include "ptdecode/flow/fast/vector_tokens.h"
+#include "ptdecode/flow/fast/vector/entries.h"
 
 enum {
 	MIN_TURNS = 4, /* from one step of a group to its next: the first stage follows the last within a turn */
 };
-
-struct loop_constants {
-	struct fast_cache *cache;
-	const char *table;
-	char *slow_states;
-	unsigned shift;
-	bool prefetches; /* cache_is_large() */
-	size_t *stopped; /* how many lanes have, in this burst */
-};
-
-INLINE const struct transition *entry_of(const struct loop_constants *loop, const struct lane_group *group, unsigned i)
-{
-	return (const struct transition *)(loop->table + group->entry.of[i]);
-}
-
-INLINE node_id *top_of(const struct loop_constants *loop, const struct lane_group *group, unsigned i)
-{
-	return (node_id *)(loop->slow_states + group->top.of[i]);
-}
-
-/* What is in each lane's home slot, and the node under the top of its stack. */
-struct entries {
-	words node, path, tip_low, tip_high, key, effect;
-	words caller;
-};
-
-_Static_assert(MAX_PUSHES == 2 && offsetof(struct transition, path) == 12 && offsetof(struct transition, key) == 24,
-	       "as it is loaded here");
-
-/* An entry is copied to its lane's stack before it is known to match, while it is in a register. */
-INLINE struct entries load_entries(const struct loop_constants *loop, const struct lane_group *group)
-{
-	pairs lower[4], upper[4], callers[4];
-	UNROLLED(place, 4) {
-		node_id *tops[QUADS];
-		__m256i entries[QUADS];
-		UNROLLED(quad, QUADS)
-			tops[quad] = top_of(loop, group, 4 * quad + place);
-		callers[place] = load_words_before(tops);
-		UNROLLED(quad, QUADS) {
-			entries[quad] = _mm256_load_si256((const __m256i *)entry_of(loop, group, 4 * quad + place));
-			_mm_storeu_si128((__m128i *)tops[quad], _mm256_castsi256_si128(entries[quad]));
-		}
-		split_halves(entries, &lower[place], &upper[place]);
-	}
-	struct four_words first = transpose_quads(lower), last = transpose_quads(upper);
-	return (struct entries){
-		first.at[2], first.at[3], last.at[0], last.at[1], last.at[2], last.at[3], transpose_quads(callers).at[0]
-	};
-}
-
-/* `effect` has a struct effect for each lane, or 0 for one that stays where it is. */
-INLINE void apply_effects(struct lane_group *group, words effect, enum flow_detail detail)
-{
-	words growth = (words)((signed_words)(effect << 8) >> 24);
-	words below_peak = greater(group->below_peak.all, effect >> 12 & 0xf) - growth;
-	group->top.all += growth * (uint32_t)sizeof(node_id);
-	group->below_peak.all =
-		choose(is_greater(every_lane(), below_peak, ALL(RETURN_STACK_DEPTH)), ALL(TOO_FAR_BELOW), below_peak);
-
-	words branches = detail == FLOW_CALLS ? (effect >> 24) % USED_TIP + (effect >> 31) : ALL(0);
-	group->counts.all += branches << BRANCHES_SHIFT | (effect & COUNTED_INSTRUCTIONS);
-
-	words tip_size = group->packets.all >> 8 & (words)((signed_words)effect >> 31);
-	words bytes = choose(is_equal(every_lane(), effect, ALL(0)), ALL(0), (group->packets.all + tip_size) & 0xff);
-	group->next.half[0] += UNPACK(lo, 32, bytes, ALL(0));
-	group->next.half[1] += UNPACK(hi, 32, bytes, ALL(0));
-}
-
-/* Takes the entries that match their tokens, but for their effects, which it returns. Notes the lanes that missed. */
-INLINE words take_entries(struct lane_group *group, const struct entries *entries, enum flow_detail detail,
-			  enum loop_reach reach)
-{
-	struct token_tips tips = tips_of(group, reach);
-	words differences =
-		(entries->tip_low ^ tips.low) | (entries->tip_high ^ tips.high) | (entries->key ^ group->key.all);
-	lane_mask matches = is_equal(every_lane(), differences, ALL(0));
-	group->missed = group->busy & ~mask_bits(matches);
-
-	words effect = only_where(matches, entries->effect);
-	words node = choose(is_greater(every_lane(), ALL(0), effect << 8), entries->caller, entries->node);
-	group->node.all = choose(matches, node | (effect & 0xff000000), group->key.all >> KEY_NODE_SHIFT);
-	if (detail != FLOW_TOTALS)
-		group->paths[group->rows++].all = entries->path;
-	return effect;
-}
-
-static TARGET void take_slow_step(const struct loop_constants *loop, struct lane_group *group, unsigned i)
-{
-	struct simd_lane *lane = &group->lanes[i];
-	store_lane(loop->cache, group, i);
-	log_earlier_rows(group, i);
-	lane->next += (uint8_t)group->packets.of[i];
-	*lane->top = group->node.of[i];
-
-	enum lane_kind kind = lane->slow->kind;
-	lane_slow_step(lane);
-	if (lane->slow->status == LANE_RUNNING || lane_start_next_segment(lane, kind)) {
-		load_lane(loop->cache, group, i, lane);
-	} else {
-		load_idle_lane(loop->cache, group, i);
-		++*loop->stopped;
-	}
-}
-
-/* Does for a lane that missed what take_entries() would have, or else takes a slow step. */
-static __attribute__((noinline)) void resolve_miss(const struct loop_constants *loop, struct lane_group *group,
-						   unsigned i)
-{
-	struct fast_cache *cache = loop->cache;
-	const struct transition *transition =
-		transitions_get(&cache->transitions, &cache->graph, &group->lanes[i].slow->view, token_of(group, i));
-	if (!transition) {
-		take_slow_step(loop, group, i);
-		return;
-	}
-	node_id *top = (node_id *)(loop->slow_states + group->top.of[i]);
-	copy_to_stack(top, transition);
-	group->node.of[i] = top[transition->effect.growth] | (uint32_t)transition->effect.used << 24;
-	group->effect.of[i] = effect_word(transition->effect);
-	if (group->rows)
-		group->paths[group->rows - 1].of[i] = transition->path;
-}
-
-static TARGET __attribute__((noinline)) void resolve_misses(const struct loop_constants *loop, struct lane_group *group)
-{
-	group->effect.all = ALL(0);
-	for (; group->missed; group->missed &= group->missed - 1)
-		resolve_miss(loop, group, (unsigned)__builtin_ctz(group->missed));
-	apply_effects(group, group->effect.all, loop->cache->transitions.plan->detail);
-}
-
-INLINE void log_if_full(struct lane_group *group, enum flow_detail detail)
-{
-	if (detail != FLOW_TOTALS && UNLIKELY(group->rows == GROUP_LANES))
-		log_rows(group);
-}
 
 INLINE struct four_words start_step(const struct lane_group *group, unsigned round)
 {
@@ -165,7 +28,11 @@ INLINE bool are_many_idle(const struct loop_constants *loop, size_t count)
 	return *loop->stopped >= count * GROUP_LANES / 4;
 }
 
-/* Each round starts a step in every group, but the last, which lets those under way finish. */
+/*
+ * Each turn takes every stage once, for five different groups. What a stage needs is then ready from the turn before,
+ * in registers, and the stages that load and store overlap with those that compute. Each round starts a step in every
+ * group, but the last, which lets those under way finish.
+ */
 INLINE void run_pipelined(const struct loop_constants *shared, struct lane_group *groups, size_t count,
 			  enum flow_detail detail, enum loop_reach reach)
 {
@@ -205,6 +72,7 @@ struct group_span {
 
 #define EACH_GROUP(group, span) for (struct lane_group * (group) = (span).first; (group) < (span).end; (group)++)
 
+/* The first three stages. Starts to load the entries. */
 INLINE void ask_for_entries(const struct loop_constants *loop, struct group_span span, unsigned round,
 			    enum loop_reach reach)
 {
@@ -220,6 +88,9 @@ INLINE void ask_for_entries(const struct loop_constants *loop, struct group_span
 			__builtin_prefetch(entry_of(loop, group, i));
 }
 
+_Static_assert(MAX_LANES / 2 <= 64, "take_span() must have a bit for each lane");
+
+/* The last two stages. What the misses need starts to load together, so that their waits overlap. */
 INLINE void take_span(const struct loop_constants *loop, const struct loop_constants *shared, struct group_span span,
 		      enum flow_detail detail, enum loop_reach reach)
 {
@@ -244,6 +115,8 @@ INLINE void take_span(const struct loop_constants *loop, const struct loop_const
 	}
 }
 
+/* For caches that are far from the processor: one half of the groups works while the other's entries are on their way.
+ */
 INLINE void run_in_halves(const struct loop_constants *shared, struct lane_group *groups, size_t count,
 			  enum flow_detail detail, enum loop_reach reach)
 {
@@ -263,7 +136,7 @@ INLINE void run_in_halves(const struct loop_constants *shared, struct lane_group
 INLINE void run(const struct loop_constants *loop, struct lane_group *groups, size_t count, enum flow_detail detail,
 		enum loop_reach reach)
 {
-	if (loop->prefetches)
+	if (cache_is_large(loop->cache))
 		run_in_halves(loop, groups, count, detail, reach);
 	else
 		run_pipelined(loop, groups, count, detail, reach);
@@ -290,7 +163,6 @@ static TARGET void run_lanes(struct fast_cache *cache, struct simd_lane *lanes, 
 	const struct loop_constants loop = {
 		.stopped = &stopped,
 		.cache = cache,
-		.prefetches = cache_is_large(cache),
 		.table = (const char *)cache->transitions.table,
 		.slow_states = (char *)cache->slow_states,
 		.shift = cache->transitions.shift,

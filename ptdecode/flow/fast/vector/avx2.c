@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* loop_vector.h for eight lanes at a time. */
+/* loop.h for eight lanes at a time. */
 #include <immintrin.h>
 
 #include "ptdecode/flow/fast/lane.h"
@@ -124,7 +124,7 @@ INLINE void zip(words a, words b, words *ret)
 	ret[1] = (words)_mm256_permute2x128_si256(halves[0], halves[1], 0x31);
 }
 
-#include "ptdecode/flow/fast/loop_vector.h"
+#include "ptdecode/flow/fast/vector/loop.h"
 
 void lanes_run_avx2(struct fast_cache *cache, struct simd_lane *lanes, size_t count)
 {

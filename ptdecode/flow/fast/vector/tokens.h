@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Reads the next token of each lane in a group: the first three stages of a step in loop_vector.h. */
+/* Reads the next token of each lane in a group: the first three stages of a step. */
 #pragma once
 
-#include "ptdecode/flow/fast/vector_lanes.h"
+#include "ptdecode/flow/fast/vector/group.h"
 
 /* What a loop takes beside short TNTs and TIPs. Each includes the one before. */
 enum loop_reach {
