@@ -22,7 +22,7 @@ enum {
 	AVX512_LANES = 16,
 	USUAL_LANES = 5 * AVX512_LANES, /* a group for each stage in vector/loop.h */
 	MAX_LANES = 128,
-	MANY_TRANSITIONS = 1 << 16,
+	MANY_TRANSITIONS = 100000,
 	BURST = MAX_RANGE_STEPS, /* steps that a lane may take between two checks of its stack and log */
 	MOST_BITS_TO_REFILL = 31 - 2 * SHORT_TNT_BITS,
 
