@@ -345,9 +345,13 @@ void lane_start(struct simd_lane *lane, enum lane_kind kind)
 
 	if (!lane_set_view(lane))
 		return;
-	/* The header may hold an MTC or CYC, which the inner loop would not stop for. */
-	if (!slow->marks_time && builder->tracks_time && builder_clock_time(builder) > builder->time)
+	/*
+	 * The header may hold an MTC or CYC, which the inner loop would not stop for. With tracing off a MODE comes
+	 * next, which it would stop for at once.
+	 */
+	if (!lane_is_tracing(lane) ||
+	    (!slow->marks_time && builder->tracks_time && builder_clock_time(builder) > builder->time))
 		lane_slow_step(lane);
-	else if (lane_is_tracing(lane) || lane->passes_exits)
+	else
 		lane_run_sieve(lane);
 }
