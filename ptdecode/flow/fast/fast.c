@@ -59,7 +59,7 @@ void fast_engine_free(struct fast_engine *engine)
 bool fast_engine_open_caches(struct fast_engine *engine, struct block_store *store)
 {
 	const struct plan *plan = engine->plan;
-	if (!graph_init(&engine->cache.graph, store, plan))
+	if (!graph_init(&engine->cache.graph, store, plan->detail != FLOW_TOTALS, plan->wants_functions))
 		return false;
 	if (plan->options.acts_as_if_large)
 		engine->cache.graph.count = EARLY_NODES - FEW_NODES;

@@ -39,17 +39,15 @@ struct region {
 	UT_hash_handle hh;
 };
 
-bool graph_init(struct graph *graph, struct block_store *store, const struct plan *plan)
+bool graph_init(struct graph *graph, struct block_store *store, bool wants_blocks, bool wants_functions)
 {
-	bool wants_blocks = plan->detail != FLOW_TOTALS;
 	*graph = (struct graph){
 		.nodes = block_store_table(store, MAX_NODES * sizeof(*graph->nodes)),
 		.blocks = wants_blocks ? pages_alloc(MAX_NODES * sizeof(*graph->blocks)) : NULL,
 		.buckets = pages_alloc(INDEX_SIZE),
 		.count = OFF_NODE + 1,
 		.store = store,
-		.wants_functions = plan->wants_functions,
-		.switch_address = plan->switch_address,
+		.wants_functions = wants_functions,
 	};
 	if (!graph->nodes || (wants_blocks && !graph->blocks) || !graph->buckets || !VEC_PUSH(&graph->regions, NULL))
 		return false;
@@ -162,14 +160,11 @@ node_id graph_link(struct graph *graph, node_id id, bool taken)
 	bool is_far = taken && (node->displacement > PREFETCHED_CODE || node->displacement < -PREFETCHED_CODE);
 	for (size_t ahead = 0; is_far && ahead < PREFETCHED_CODE; ahead += CACHE_LINE)
 		prefetch_address(graph, node->region, ip + ahead);
-	struct node_links *links = &graph->links[id];
-	if (taken && links->growth > 0)
-		graph_next(graph, id, false);
 	node_id next = find_or_add(graph, node->region, ip);
-	if (!taken)
-		links->fall_through = next;
-	else if (ip != graph->switch_address && (links->growth <= 0 || links->fall_through))
-		links->target = next;
+	if (taken)
+		graph->links[id].target = next;
+	else
+		graph->links[id].fall_through = next;
 	return next;
 }
 

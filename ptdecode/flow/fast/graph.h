@@ -9,7 +9,6 @@
 #pragma once
 
 #include "ptdecode/flow/core/block.h"
-#include "ptdecode/flow/core/plan.h"
 #include "ptdecode/flow/packet/packet.h"
 
 typedef uint32_t node_id;
@@ -49,14 +48,10 @@ struct node {
 	uint8_t kind; /* enum flow_branch, or one of the above */
 };
 
-/*
- * All that following the trace through a node takes. It is kept apart, so that eight share a cache line.
- *
- * An edge is NO_NODE until it is first needed. It stays so if it is external, if it leads to `switch_address`, and if
- * it is a call whose return address is not linked. So a linked edge can be followed with no further check.
- */
+/* All that following the trace through a node takes. It is kept apart, so that eight share a cache line. */
 struct node_links {
-	uint64_t fall_through : NODE_BITS;
+	uint64_t fall_through
+	    : NODE_BITS; /* these two are NO_NODE until first needed, and always if they are external */
 	uint64_t target : NODE_BITS;
 	uint64_t stays : 2; /* by `taken`, where functions are wanted: that edge is no transfer */
 	uint64_t kind : 4;
@@ -86,14 +81,13 @@ struct graph {
 
 	struct block_store *store; /* borrowed */
 	bool wants_functions;
-	uint64_t switch_address; /* as in struct plan */
 	struct region *region_index;
 	const struct region *last_region; /* that was entered */
 	VEC(struct region *) regions;
 };
 
 /* False when memory ran out; graph_free() is still due. */
-bool graph_init(struct graph *graph, struct block_store *store, const struct plan *plan);
+bool graph_init(struct graph *graph, struct block_store *store, bool wants_blocks, bool wants_functions);
 void graph_free(struct graph *graph);
 
 /* Whether to start a new graph before the next batch. */

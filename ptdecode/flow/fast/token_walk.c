@@ -56,28 +56,22 @@ static inline void add_edge(struct walk_position *here, node_id to, bool taken, 
 	edge->peak = here->peak;
 }
 
-/*
- * Most edges are linked already, or return from a call of the same walk. This takes those without branching on their
- * kind, which cannot be predicted. It stops when `last_bits` are left, if not before.
- */
-static __attribute__((noinline)) void take_linked_edges(struct token_walk *walk, uint32_t last_bits)
+/* Most edges are those of conditional branches that are linked already, and come in runs. */
+static inline void take_conditionals(struct token_walk *walk)
 {
 	const struct node_links *all_links = walk->graph->links;
 	struct walk_position here = walk->here;
-	while (here.bits != last_bits && here.edge < walk->edges + MAX_PATH_BLOCKS) {
+	while (here.bits != NO_BITS_LEFT && here.edge < walk->edges + MAX_PATH_BLOCKS) {
 		uint64_t links = load_64(&all_links[here.at]);
-		node_counts added = links_counts(links), counts = here.counts + added;
-		uint32_t uses_bit = (uint32_t)added / COUNTED_BIT % 2, bits = here.bits << uses_bit;
-		uint32_t taken = here.bits >> 31 | (uses_bit ^ 1);
-		node_id *top = &walk->pushed[depth_of(here.counts)];
-		node_id to = links_next(links, taken) | (*top & -((uint32_t)added >> 31 & taken));
-		if (!to || !bits || is_past_limits(walk, counts, MAX(here.peak, counts)))
+		node_counts added = links_counts(links);
+		bool taken = here.bits >> 31;
+		node_id to = links_next(links, taken);
+		if ((added & ~COUNTED_INSTRUCTIONS) != COUNTED_BIT || !to)
 			break;
 		/* Nodes are made as the flow first reaches them, so those after this are likely to be next. */
 		__builtin_prefetch((const char *)&all_links[to] + CACHE_LINE);
-		top[1] = links_next(links, false);
-		here.bits = bits;
-		add_edge(&here, to, taken, counts);
+		here.bits <<= 1;
+		add_edge(&here, to, taken, here.counts + added);
 	}
 	walk->here = here;
 }
@@ -171,18 +165,21 @@ static inline bool take_any_edge(struct token_walk *walk)
 	return true;
 }
 
+static inline bool has_gone_too_far(const struct token_walk *walk)
+{
+	return UNLIKELY(is_past_limits(walk, walk->here.counts, walk->here.peak)) && walk->here.counts & COUNTED_BITS;
+}
+
 /* Goes on to the end of the token, or until it is past what a transition can hold and has used the trace. */
 static inline void follow_token(struct token_walk *walk)
 {
-	/* Which edge leaves the filters is for take_any_edge() to say. */
-	const uint32_t last_bits = walk->has_tip && walk->tip_kind != TIP_DISABLES ? 0 : NO_BITS_LEFT;
 	const struct walk_position *here = &walk->here;
 	do {
-		take_linked_edges(walk, last_bits);
-		if ((!walk->has_tip && here->bits == NO_BITS_LEFT) || here->edge == walk->edges + MAX_PATH_BLOCKS)
+		take_conditionals(walk);
+		if ((!walk->has_tip && here->bits == NO_BITS_LEFT) || has_gone_too_far(walk) ||
+		    here->edge == walk->edges + MAX_PATH_BLOCKS)
 			return;
-	} while (take_any_edge(walk) && here->at && !walk->used_tip &&
-		 !(here->counts & COUNTED_BITS && is_past_limits(walk, here->counts, here->peak)));
+	} while (take_any_edge(walk) && here->at && !walk->used_tip && !has_gone_too_far(walk));
 }
 
 /*

@@ -56,13 +56,13 @@ static struct transition *nth_slot(const struct transitions *transitions, uint32
 	return &transitions->table[((home ^ (n & 1)) + (n & ~1U)) & (table_size(transitions) - 1)];
 }
 
-static inline bool ends_search(const struct transition *entry, struct token token)
+static bool ends_search(const struct transition *entry, struct token token)
 {
 	return !entry->key | transition_is_for(entry, token);
 }
 
 /* The token's entry; or else a free slot, or the furthest that was tried. */
-static inline struct transition *probe(const struct transitions *transitions, struct token token)
+static struct transition *probe(const struct transitions *transitions, struct token token)
 {
 	uint32_t home = token_slot(token, transitions->shift);
 	struct transition *entry = &transitions->table[home];

@@ -155,6 +155,7 @@ const struct transition *transitions_get(struct transitions *transitions, struct
 static inline void transitions_prefetch(const struct graph *graph, const struct transition *home, node_id node)
 {
 	__builtin_prefetch((const char *)home + CACHE_LINE);
+	__builtin_prefetch((const char *)home + 2 * CACHE_LINE);
 	__builtin_prefetch(&graph->links[node]);
 }
 
