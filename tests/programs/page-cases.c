@@ -2,6 +2,7 @@
 /* Runs for the HTML page to show. The argument names one. */
 #include <assert.h>
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -99,6 +100,8 @@ int main(int argc, char **argv)
 	if (strcmp(run, "turns") == 0) {
 		run_in_thread(first_job);
 		run_in_thread(second_job);
+		/* A join that need not wait makes no system call, and coarse time moves at those. */
+		sched_yield();
 	}
 	for (int i = 0; strcmp(run, "workers") == 0 && i < WORKERS; i++)
 		run_in_thread(first_job);
