@@ -395,6 +395,45 @@ static void a_call_may_return_into_the_next_mapping(void **state)
 	assert_int_equal(fixture->seen.summary.libipt_segments, 0);
 }
 
+/* A loop of `length` instructions, for more than a burst in each of enough segments for a vector loop. */
+static void count_long_loop(struct fixture *fixture, int32_t length)
+{
+	enum {
+		SEGMENTS = 4,
+		TNTS = 50,
+		JZ_SIZE = 6
+	};
+	uint8_t bytes[4096];
+	int32_t size = length - 1 + JZ_SIZE;
+	memset(bytes, NOP, sizeof(bytes));
+	memcpy(mempcpy(bytes + length - 1, "\x0f\x84", 2), &(int32_t){ -size }, sizeof(size));
+	for (int segment = 0; segment < SEGMENTS; segment++) {
+		struct encoder *out = begin(fixture);
+		for (int i = 0; i < TNTS; i++)
+			put_tnt(out, 0x3f, 6);
+	}
+	end_at(&fixture->packets, 0);
+
+	subject_open(&fixture->subject, &fixture->packets, &(struct code){ bytes, (size_t)size, BASE }, 1);
+	for (enum flow_detail detail = FLOW_TOTALS; detail <= FLOW_CALLS; detail++) {
+		struct seen seen;
+		subject_decode(&fixture->subject, detail, (struct flow_options){ .jobs = 1 }, &seen);
+		assert_int_equal(seen.summary.instructions, SEGMENTS * TNTS * 6 * length);
+		assert_int_equal(seen.summary.libipt_segments, 0);
+		seen_free(&seen);
+	}
+}
+
+static void a_transition_may_pass_48_full_blocks(void **state)
+{
+	count_long_loop(*state, 48 * 64);
+}
+
+static void a_branch_may_lie_beyond_the_longest_transition(void **state)
+{
+	count_long_loop(*state, 48 * 64 + 1);
+}
+
 static void an_apx_instruction_is_a_named_gap(void **state)
 {
 	struct encoder *out = begin(*state);
@@ -619,6 +658,8 @@ int main(void)
 		CASE(returns_beyond_the_cpus_stack_are_an_error),
 		CASE(a_transition_that_goes_part_of_the_way_keeps_its_return_addresses),
 		CASE(a_call_may_return_into_the_next_mapping),
+		CASE(a_transition_may_pass_48_full_blocks),
+		CASE(a_branch_may_lie_beyond_the_longest_transition),
 		CASE(an_apx_instruction_is_a_named_gap),
 		CASE(eretu_is_a_far_return),
 		CASE(event_trace_leaves_the_flow_alone),

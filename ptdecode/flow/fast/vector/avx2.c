@@ -42,11 +42,6 @@ INLINE lane_mask every_lane(void)
 	return ALL(UINT32_MAX);
 }
 
-INLINE lane_mask only_lane(unsigned i)
-{
-	return (words){ 0, 1, 2, 3, 4, 5, 6, 7 } == i;
-}
-
 INLINE unsigned mask_bits(lane_mask mask)
 {
 	return (unsigned)_mm256_movemask_ps((__m256)mask);

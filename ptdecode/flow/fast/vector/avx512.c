@@ -42,11 +42,6 @@ INLINE lane_mask every_lane(void)
 	return UINT16_MAX;
 }
 
-INLINE lane_mask only_lane(unsigned i)
-{
-	return (lane_mask)(1U << i);
-}
-
 INLINE unsigned mask_bits(lane_mask mask)
 {
 	return mask;
