@@ -82,7 +82,8 @@ static void the_fast_engine_follows_it_with_all_lanes_busy(void **state UNUSED)
 		struct subject subject;
 		machine_run(seed, kinds[seed % ARRAY_LENGTH(kinds)] | WITH_SHORT_SEGMENTS, 4 * INSTRUCTIONS, &run);
 		open_run(&subject, &run);
-		full_runs += check_detail(&subject, &run, seed % (FLOW_BLOCKS + 1), seed) > 256;
+		full_runs += check_detail(&subject, &run, seed % 2 ? FLOW_TOTALS : FLOW_COUNTS, seed) > 256;
+		check_detail(&subject, &run, seed % 2 ? FLOW_CALLS : FLOW_BLOCKS, seed);
 		subject_close(&subject);
 		machine_run_free(&run);
 	}
