@@ -50,9 +50,10 @@ struct node {
 
 /* All that following the trace through a node takes. It is kept apart, so that eight share a cache line. */
 struct node_links {
-	uint64_t fall_through
-	    : NODE_BITS; /* these two are NO_NODE until first needed, and always if they are external */
+	/* These two are NO_NODE until first needed, and always if they are external. */
+	uint64_t fall_through : NODE_BITS;
 	uint64_t target : NODE_BITS;
+
 	uint64_t stays : 2; /* by `taken`, where functions are wanted: that edge is no transfer */
 	uint64_t kind : 4;
 
@@ -103,10 +104,10 @@ bool graph_scan(const struct graph *graph, node_id id, uint64_t stop_ip, struct 
 void graph_decode(struct graph *graph, node_id id);
 node_id graph_link(struct graph *graph, node_id id, bool taken);
 
-/* The node, disassembled if it can be. */
+/* The node, disassembled if it can be. Only its links are read, which are likelier to be in the processor's cache. */
 static inline const struct node *graph_node(struct graph *graph, node_id id)
 {
-	if (graph->nodes[id].kind == NODE_UNDECODED)
+	if (graph->links[id].kind == NODE_UNDECODED)
 		graph_decode(graph, id);
 	return &graph->nodes[id];
 }

@@ -126,14 +126,13 @@ static inline node_id next_in_mapping(const struct token_walk *walk, bool taken)
 static inline bool take_any_edge(struct token_walk *walk)
 {
 	struct walk_position *here = &walk->here;
+	const struct node *node = graph_node(walk->graph, here->at);
 	const struct node_links *links = &walk->graph->links[here->at];
-	if (links->kind == NODE_UNDECODED)
-		graph_decode(walk->graph, here->at);
 	enum flow_branch kind = links->kind;
 	if (UNLIKELY(kind > FLOW_FAR || may_change_context(walk, kind)))
 		return false;
-	if (UNLIKELY(walk->tip_kind == TIP_DISABLES) && leaves_filters(walk, &walk->graph->nodes[here->at]))
-		return take_exit(walk, &walk->graph->nodes[here->at]);
+	if (UNLIKELY(walk->tip_kind == TIP_DISABLES) && leaves_filters(walk, node))
+		return take_exit(walk, node);
 
 	node_counts added = links_counts(load_64(links)), counts = here->counts + added;
 	node_id *top = &walk->pushed[depth_of(here->counts)], to;

@@ -110,9 +110,7 @@ static void prepare_transfers(struct graph *graph, const struct path_draft *draf
 		count += links_stay_in_function(graph->links[edge->from], edge->taken) ? 0 : 2;
 	}
 	for (size_t i = 0; i < count; i++) {
-		__builtin_prefetch(&graph->nodes[ends[i]]);
-		if (graph->links[ends[i]].kind == NODE_UNDECODED)
-			graph_decode(graph, ends[i]);
+		__builtin_prefetch(graph_node(graph, ends[i]));
 		__builtin_prefetch((const char *)graph->blocks[ends[i]] + offsetof(struct flow_block, mapping));
 		__builtin_prefetch((const char *)graph->blocks[ends[i]] + offsetof(struct flow_block, branch));
 	}

@@ -178,7 +178,7 @@ static bool copy_from_original(struct contents *contents, const struct compresse
 	struct stat status;
 	bool is_alike = fd >= 0 && fstat(fd, &status) == 0 && (size_t)status.st_size == contents->size;
 	ssize_t size = is_alike ? preadv2(fd, &place, 1, (off_t)range->offset, RWF_NOWAIT) : -1;
-	/* Then other parts of the file may still be in the page cache. */
+	/* A range that is not in the page cache says nothing of the others. */
 	bool would_wait = is_alike && (size < 0 ? errno == EAGAIN : size < (ssize_t)range->size);
 	if (size == (ssize_t)range->size && crc32c(0, place.iov_base, range->size) == range->crc32c)
 		return true;

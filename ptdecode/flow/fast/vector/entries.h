@@ -17,7 +17,7 @@ INLINE const struct transition *entry_of(const struct loop_constants *loop, cons
 	return (const struct transition *)(loop->table + group->entry.of[i]);
 }
 
-INLINE node_id *top_of(const struct loop_constants *loop, const struct lane_group *group, unsigned i)
+static inline node_id *top_of(const struct loop_constants *loop, const struct lane_group *group, unsigned i)
 {
 	return (node_id *)(loop->slow_states + group->top.of[i]);
 }
@@ -118,7 +118,7 @@ static __attribute__((noinline)) void resolve_miss(const struct loop_constants *
 		take_slow_step(loop, group, i);
 		return;
 	}
-	node_id *top = (node_id *)(loop->slow_states + group->top.of[i]);
+	node_id *top = top_of(loop, group, i);
 	copy_to_stack(top, transition);
 	group->node.of[i] = top[transition->effect.growth] | (uint32_t)transition->effect.used << 24;
 	group->effect.of[i] = effect_word(transition->effect);

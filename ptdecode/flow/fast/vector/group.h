@@ -8,8 +8,8 @@
  *   lane_mask             a truth for each lane; the tests that give one take a first mask to AND it with
  *   shift_left, _right    which give 0 for a count of 32 or more
  *   LOOK_UP               in a table of up to eight words
- * and the others that are used in this folder. A quad is 16 bytes of a vector, and so
- * four lanes. A lane's place is its number within its quad.
+ * and the others that are used in this folder. A quad is 16 bytes of a vector, and so four lanes. A lane's place is its
+ * number within its quad.
  */
 #pragma once
 

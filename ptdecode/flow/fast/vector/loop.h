@@ -115,8 +115,7 @@ INLINE void take_span(const struct loop_constants *loop, const struct loop_const
 	}
 }
 
-/* For caches that are far from the processor: one half of the groups works while the other's entries are on their way.
- */
+/* For large caches: one half of the groups works while the other's entries are on their way. */
 INLINE void run_in_halves(const struct loop_constants *shared, struct lane_group *groups, size_t count,
 			  enum flow_detail detail, enum loop_reach reach)
 {
